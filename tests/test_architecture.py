@@ -45,6 +45,6 @@ def test_imports_follow_the_table(allowed, imports):
     ] == []
 
 
-@pytest.mark.parametrize(("library", "users"), [("torch", {"verify"}), ("libcst", {"summary", "fixes"})])
+@pytest.mark.parametrize(("library", "users"), [("torch", {"verify"}), ("libcst", {"syntax", "fixes"})])
 def test_heavy_libraries_stay_in_their_folders(imports, library, users):
     assert {part for part, _, name in imports if name.partition(".")[0] == library} == users

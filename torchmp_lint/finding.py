@@ -79,6 +79,8 @@ class FileProblem:
     message: str
     is_internal: bool = False
     """Whether the fault is the tool's own."""
+    cell: int | None = None
+    """The one cell of a notebook that was left out, if the others were checked."""
 
 
 @dataclass(frozen=True)
@@ -117,3 +119,5 @@ class EntryReport:
     """The function or class; empty for the script itself."""
     boundaries: tuple[BoundaryReport, ...]
     budget_spent: bool = False
+    skips: tuple[Crossing, ...] = ()
+    """What the analysis left out, and why."""

@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
-from torchmp_lint.engine import Checker, check
-from torchmp_lint.finding import CheckResult
+from torchmp_lint.engine import Checker
+from torchmp_lint.finding import CheckResult, FileProblem
 from torchmp_lint.report.text import printable
 from torchmp_lint.settings import Settings, SettingsError
 from torchmp_lint.source.project import has_marked_root
@@ -24,15 +24,20 @@ INTERNAL_ERROR = "TMP003"
 
 
 @cache
-def _checker(settings: Settings) -> Checker:
+def _checker() -> Checker:
     """One for each process, so that a project is looked through once, not once per file."""
     atexit.register(gc.freeze)  # spares the last collection a walk through libcst and the cache
-    return Checker(settings)
+    return Checker()
 
 
 @cache
 def _check_folder(folder: Path, settings: Settings) -> CheckResult:
-    return check([folder], settings)
+    return _checker().check([folder], settings)
+
+
+def _problem_text(problem: FileProblem, path: Path) -> str:
+    where = "" if problem.path == path else f"in {problem.path.name}: "
+    return f"{INTERNAL_ERROR if problem.is_internal else FILE_REFUSED} not checked: {where}{problem.message}"
 
 
 class Plugin:
@@ -89,14 +94,11 @@ class Plugin:
     def _reports(self) -> list[tuple[int, int, str]]:
         path = Path(os.path.abspath(self._filename))
         result = self._check(path)
+        # An internal error in another file may have cost a finding here, unless that file is shown too.
         return [
-            (
-                1,
-                0,
-                f"{INTERNAL_ERROR if problem.is_internal else FILE_REFUSED} not checked: {problem.message}",
-            )
+            (1, 0, _problem_text(problem, path))
             for problem in result.problems
-            if problem.path == path
+            if problem.path == path or (problem.is_internal and problem.path not in result.files)
         ] + [
             (finding.location.line, finding.location.column - 1, f"{finding.code} {finding.message}")
             for finding in result.findings
@@ -112,4 +114,4 @@ class Plugin:
                 return result
         # An editor pipes in text that the disk does not hold yet. The finding's own line is left to flake8,
         # so that its noqa handling and --disable-noqa work as for any other code.
-        return _checker(self._settings).check_text(path, "".join(self._lines))
+        return _checker().check_text(path, "".join(self._lines), self._settings)

@@ -123,7 +123,7 @@ def test_a_wrong_call_exits_2_with_one_line(project, cli, options, message):
 
 
 def test_a_crash_exits_2_and_not_as_a_finding(project, cli, monkeypatch):
-    monkeypatch.setattr(engine, "check", lambda *args, **kwargs: 1 / 0)
+    monkeypatch.setattr(engine.Checker, "check", lambda *args, **kwargs: 1 / 0)
     outcome = cli()
     assert outcome.status == 2
     assert "internal error" in outcome.err
@@ -132,7 +132,7 @@ def test_a_crash_exits_2_and_not_as_a_finding(project, cli, monkeypatch):
 
 def test_a_crash_in_one_file_exits_2_even_with_exit_zero(project, cli, monkeypatch):
     problem = FileProblem(Path("a.py").absolute(), "internal error", is_internal=True)
-    monkeypatch.setattr(engine, "check", lambda *args, **kwargs: CheckResult(problems=(problem,)))
+    monkeypatch.setattr(engine.Checker, "check", lambda *args, **kwargs: CheckResult(problems=(problem,)))
     outcome = cli("--exit-zero")
     assert (outcome.status, outcome.err) == (2, "error: a.py: internal error\n")
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from torchmp_lint import Settings, check
-from torchmp_lint.engine import index
+from torchmp_lint.engine import tree
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def cache_folder(tmp_path_factory, monkeypatch):
     """An empty cache that trusts files' times at once, as it does for files that are not brand new."""
     folder = tmp_path_factory.mktemp("own-cache")
     monkeypatch.setenv("TORCHMP_LINT_CACHE_DIR", str(folder))
-    monkeypatch.setattr(index, "_SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr(tree, "_SETTLED_NANOSECONDS", 0)
     return folder
 
 

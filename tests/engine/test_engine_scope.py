@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from torchmp_lint import Settings, check, engine
-from torchmp_lint.engine import workers
+from torchmp_lint.engine import queries
 
 LOADER = "from torch.utils.data import DataLoader\n"
 GUARD = "if __name__ == '__main__':\n    "
@@ -79,7 +79,7 @@ def test_naming_a_file_only_filters(project, name):
 
 
 def test_two_jobs_find_what_one_does(project, cache_folder, cached):
-    count = 2 * workers._FILES_PER_WORKER
+    count = 2 * queries.FILES_PER_WORKER
     script = "from loading import build\nlist(build(lambda x: x))\n"
     project({**PROJECTS["cause-above-boundary"], **{f"run_{n}.py": script for n in range(count)}})
     # A fresh process, because a pool is not forked from one that has threads, as a test runner may.

@@ -281,7 +281,7 @@ class TestRememberedAnswers:
     @pytest.fixture
     def marks(self, tmp_path_factory, monkeypatch):
         self.cache = tmp_path_factory.mktemp("cache")
-        monkeypatch.setattr("torchmp_lint.fixes.remembered.cache_folder", lambda: self.cache)
+        monkeypatch.setenv("TORCHMP_LINT_CACHE_DIR", str(self.cache))
         return lambda: [finding.fix for finding in mark_fixable(check(["."]), paths=["."]).findings]
 
     def test_a_second_check_tries_nothing(self, project, marks, monkeypatch):
@@ -296,14 +296,12 @@ class TestRememberedAnswers:
         project({"main.py": "import job\n"})
         assert set(marks()) == {None}
 
-    @pytest.mark.parametrize("damage", ["", "[1]", "{", None])
+    @pytest.mark.parametrize("damage", ["", "[1]", "{"])
     def test_a_damaged_file_is_ignored(self, damage, project, marks):
         project({"main.py": SCRIPT})
         marks()
-        (file,) = self.cache.iterdir()
-        file.write_text(
-            json.dumps(dict.fromkeys(json.loads(file.read_text()), 7)) if damage is None else damage
-        )
+        (file,) = self.cache.glob("fixes/*")
+        file.write_text(damage)
         assert marks() == ["safe"]
 
     def test_nothing_is_kept_without_the_cache(self, project, marks):

@@ -181,13 +181,16 @@ def test_the_tree_of_boundaries():
     loader = BoundaryReport(
         "DataLoader", LOADER, ("spawn",), (Crossing("dataset", LOADER),), (Crossing("x\x1b"),)
     )
-    entries = [EntryReport(ROOT / "train.py", "main", (loader,), budget_spent=True)]
+    entries = [
+        EntryReport(ROOT / "train.py", "main", (loader,), True, (Crossing("`build` was not followed"),))
+    ]
     assert boundaries.render(entries, PLAIN).splitlines() == [
         "train.py: main",
         "├── DataLoader  train.py:31:14  under spawn",
         "│   ├── dataset  train.py:31:14",
         "│   └── lost track: x\\x1b",
-        "└── lost track: the work budget ran out here",
+        "└── left out",
+        "    └── `build` was not followed",
         "",
         "1 boundary, reached from 1 entry.",
     ]

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from torchmp_lint.settings import Settings, SettingsError
-from torchmp_lint.source.project import find_projects, is_test_file
+from torchmp_lint.source.project import find_projects
 
 
 def empty(*names):
@@ -117,9 +117,3 @@ def test_only_unsaved_paths_may_be_missing(project):
     assert found("tool", "new/a.py", unsaved=[root / "new/a.py"])["."][1] == ["new/a.py", "tool"]
     with pytest.raises(SettingsError, match=r"no such file or folder: new/a\.py"):
         found("new/a.py")
-
-
-def test_which_files_are_tests():
-    tests = ["tests/a.py", "x/test/a.py", "test_a.py", "x/a_test.py", "conftest.py"]
-    others = ["test.py", "latest/a.py", "contest_a.py", "test_data/load.py"]
-    assert [name for name in tests + others if is_test_file(name)] == tests

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis import containers, imports, names
+from torchmp_lint.analysis import containers, hooks, imports, loaded, names
 from torchmp_lint.analysis.definitions import defines, find
 from torchmp_lint.analysis.events import Access
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models import placement, tensor_attributes
-from torchmp_lint.analysis.models.registry import ATTRIBUTES, has_method
+from torchmp_lint.analysis.registry import ATTRIBUTES, has_method
 from torchmp_lint.analysis.values import (
     DELETED,
     FACTORY,
@@ -36,10 +35,11 @@ from torchmp_lint.analysis.values import (
     Value,
     join,
     join_all,
+    member_of,
     named,
     options,
 )
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 
 def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
@@ -54,6 +54,8 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
     if isinstance(base, Class):
         if name in ("__name__", "__qualname__"):
             return Const(base.qualname.rpartition(".")[2])
+        if name == "__match_args__" and base.is_record:
+            return m.new_tuple(site, *map(Const, dict.fromkeys(base.fields)))
         found = find(base, name)
         return _bound(m, found, base, site) if found else Unknown(name)
     if isinstance(base, Super):
@@ -66,8 +68,14 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
         return m.item(base, Const(int(name == "indices")), site)
     if isinstance(base, (Container, Descriptor)):
         return Method(base, name)
+    if (member := member_of(base)) is not None:
+        if found := find(member.cls, name):
+            return _bound(m, found, base, site)
+        return {"name": Const(member.name), "value": member.value}.get(name, Unknown(name))
+    if isinstance(base, Unknown) and base.additions and name in base.additions.cell:
+        return base.additions.cell[name]
     names.dereference(m, base, site)
-    return tensor_attributes.attribute(m, base, name)
+    return hooks.attribute_of_other.run(m, base, name)
 
 
 def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value:
@@ -77,10 +85,12 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
         if instance.watched and not (isinstance(value, Instance) and value.is_module):
             m.emit(Access(site, instance, name, m.frame.function))
         value = names.settle(value)
-        if instance in m.fetched and isinstance(value, Instance) and value.is_module:
-            m.fetched[value] = m.fetched[instance]  # a part of what came out of a plain list
+        if instance in m.passes.fetched and isinstance(value, Instance) and value.is_module:
+            m.passes.fetched[value] = m.passes.fetched[instance]  # a part of what came out of a plain list
         return (
-            placement.read(m, instance, value) if instance.is_module else _overridable(instance, name, value)
+            hooks.read_from_module.run(m, instance, value)
+            if instance.is_module
+            else _overridable(instance, name, value)
         )
     if cls and (found := find(cls, name)):
         if isinstance(found, Descriptor) and found.kind == "cached_property":
@@ -105,9 +115,7 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
         and not name.startswith("_")
     ):
         return join(Unknown(name), others.element) if name not in ("training", "device") else Unknown(name)
-    return tensor_attributes.attribute(
-        m, UNKNOWN if instance.notes.get("half_built") else Unknown("self"), name
-    )
+    return hooks.attribute_of_other.run(m, UNKNOWN if instance.notes.half_built else Unknown("self"), name)
 
 
 def _overridable(instance: Instance, name: str, value: Value) -> Value:
@@ -127,7 +135,7 @@ def attributes_of(m: Machine, owner: Instance | Module, site: Site) -> Dictionar
 def _bound(m: Machine, value: Value, receiver: Value, site: Site) -> Value:
     if isinstance(value, Union):
         return join_all(_bound(m, option, receiver, site) for option in value.options)
-    is_instance = isinstance(receiver, Instance)
+    is_instance = isinstance(receiver, (Instance, Const))
     if isinstance(value, Function):
         return Bound(value, receiver) if is_instance else value
     if not isinstance(value, Descriptor):
@@ -149,8 +157,10 @@ def set_attribute(m: Machine, base: Value, name: str, value: Value, target: Site
             m.store.write(owner, FACTORY, value)
         elif isinstance(owner, (Class, Function)):
             m.store.write(owner, name, value)
+        elif isinstance(owner, Unknown) and owner.additions:
+            loaded.set_item(m, owner.additions, Const(name), value)
         else:
-            tensor_attributes.set_attribute(m, name, value)
+            hooks.set_attribute_of_other.run(m, name, value)
 
 
 def _set_on_instance(m: Machine, slot: Slot, value: Value) -> None:
@@ -173,13 +183,15 @@ def _set_on_instance(m: Machine, slot: Slot, value: Value) -> None:
             m.call(found.setter, Call(slot.target, instance, value))
             return
     if instance.is_module:
-        value = placement.stored(m, slot, value)
+        value = hooks.stored_in_module.run(m, slot, value)
     if instance.watched:
         m.emit(Access(slot.target, instance, name, m.frame.function, value))
     for option in options(value):
+        if isinstance(option, Unknown) and option.additions:
+            option.additions.holder = option.additions.holder or slot
         # What `forward` builds, it builds for the replica that runs it.
         if isinstance(option, Container) and option.holder is None and not m.context.forward:
-            option.holder = None if placement.is_handed_in(m, slot, option) else slot
+            option.holder = None if hooks.is_handed_in.run(m, slot, option) else slot
     if value != NONE and value is not DELETED:
         instance.slots[name] = slot
     m.store.write(instance, name, value)

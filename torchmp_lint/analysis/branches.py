@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
-from torchmp_lint.analysis import names
+from torchmp_lint.analysis import hooks, names
 from torchmp_lint.analysis.constants import NEGATIONS, compare, possible_ranks, truth
 from torchmp_lint.analysis.machine import Call, Machine, Path
-from torchmp_lint.analysis.models.tensor_math import as_tensor
-from torchmp_lint.analysis.values import MOVED, NONE, Const, Heap, Instance, Union, Value, join_all, options
-from torchmp_lint.summary import ir
+from torchmp_lint.analysis.values import NONE, Const, Heap, Instance, Union, Value, join_all, options
+from torchmp_lint.syntax import ir
 
 
 def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: Path) -> Value | None:
@@ -41,7 +39,7 @@ def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
                 _narrow(m, operand, outcome)
     elif isinstance(test, ir.Compare):
         if test.operator == ("==" if outcome else "!="):
-            _narrow_device(m, test.left, test.right)
+            hooks.assume_equal.run(m, test.left, test.right)
         if isinstance(test.right, ir.Literal) and NEGATIONS.get(test.operator, test.operator) != "in":
             operator, right = test.operator, Const(test.right.value)
             _keep(m, test.left, lambda option: truth(compare(option, operator, right)) in (outcome, None))
@@ -50,28 +48,6 @@ def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
             _narrow_by_check(m, test, outcome)
     else:
         _keep(m, test, lambda option: truth(option) in (outcome, None))
-
-
-def _narrow_device(m: Machine, left: ir.Expr, right: ir.Expr) -> None:
-    """What it means that the two are equal, if they are devices."""
-    if isinstance(right, ir.Literal):
-        asked = left.base if isinstance(left, ir.Attribute) and left.name == "type" else left
-        if right.value == "cpu" and isinstance(asked, (ir.Name, ir.Attribute)) and "device" in asked.name:
-            m.context = m.context._replace(on_cpu=True)
-    elif m.context.forward:
-        for subject in filter(None, map(_whose_device, (left, right))):
-            owner = m.evaluate(subject.base)
-            if isinstance(owner, Instance) and (tensor := as_tensor(owner.cell.get(subject.name, NONE))):
-                m.store.write(owner, subject.name, replace(tensor, traits=tensor.traits | MOVED, stray=None))
-
-
-def _whose_device(node: ir.Expr) -> ir.Attribute | None:
-    """The `self.name` in `self.name.device` or `self.name.data.type()`."""
-    node = node.callee if isinstance(node, ir.Call) and not node.args else node
-    if not (isinstance(node, ir.Attribute) and node.name in ("device", "type", "get_device")):
-        return None
-    node = node.base.base if isinstance(node.base, ir.Attribute) and node.base.name == "data" else node.base
-    return node if isinstance(node, ir.Attribute) and isinstance(node.base, ir.Name) else None
 
 
 def _narrow_by_check(m: Machine, test: ir.Call, outcome: bool) -> None:

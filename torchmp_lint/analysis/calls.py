@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from torchmp_lint.analysis import names
+from torchmp_lint.analysis import enums, hooks, loaded, names
 from torchmp_lint.analysis.definitions import defines, find
 from torchmp_lint.analysis.functions import call_function, default_argument
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models import container_methods, tensor_methods, unknown_calls
-from torchmp_lint.analysis.models.registry import FUNCTIONS, INITIALISERS, method_model
+from torchmp_lint.analysis.registry import FUNCTIONS, INITIALISERS, method_model
 from torchmp_lint.analysis.values import (
     NONE,
     NUMBER,
@@ -32,10 +31,11 @@ from torchmp_lint.analysis.values import (
     constant,
     instances,
     join_all,
+    member_of,
     some_of,
 )
+from torchmp_lint.knowledge import suggests
 
-_MAX_CALLEES = 24
 _FILE_MODES = ("r", "rb", "rt", "w", "wb", "a", "ab")
 
 
@@ -47,16 +47,16 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
     if isinstance(callee, External):
         return _call_external(m, callee, arguments)
     if isinstance(callee, Class):
-        return _construct(m, callee, arguments)
+        return enums.by_value(callee, arguments.first) if callee.members else _construct(m, callee, arguments)
     if isinstance(callee, Instance):
         return call_method(m, callee, "__call__", arguments)
     if isinstance(callee, Method):
         return _call_modelled(m, callee.receiver, callee.name, arguments)
     if isinstance(callee, Union):
-        choices = [option for option in callee.options if not isinstance(option, Const)][:_MAX_CALLEES]
+        choices = [option for option in callee.options if not isinstance(option, Const)]
         return m.either(*(partial(call, m, choice, arguments) for choice in choices)) or UNKNOWN
     names.dereference(m, callee, arguments.site)
-    return unknown_calls.call(m, callee, arguments)
+    return hooks.call_unknown.run(m, callee, arguments)
 
 
 def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
@@ -67,7 +67,7 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
         plain = [option for option in receiver.options if isinstance(option, (Tensor, Unknown))]
         paths = [partial(_call_modelled, m, join_all(plain), name, arguments)] if plain else []
         others = [option for option in receiver.options if option not in plain and option != NONE]
-        paths += [partial(call_method, m, option, name, arguments) for option in others[:_MAX_CALLEES]]
+        paths += [partial(call_method, m, option, name, arguments) for option in others]
         changes_mode = name in ("to", "cuda", "cpu", "eval", "train") and all(
             instance.is_module for instance in instances(receiver)
         )
@@ -75,7 +75,10 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
             # Whichever of them the receiver is, that one has changed.
             return join_all([path() for path in paths])
         return m.either(*paths) or UNKNOWN
-    if isinstance(receiver, (Tensor, Unknown, Const, Text, Container)):
+    member = member_of(receiver)
+    if isinstance(receiver, (Tensor, Unknown, Const, Text, Container)) and not (
+        member is not None and defines(member.cls, name)
+    ):
         names.dereference(m, receiver, arguments.site)
         return _call_modelled(m, receiver, name, arguments)
     method = m.attribute(receiver, name, arguments.site)
@@ -93,23 +96,29 @@ def _call_modelled(m: Machine, receiver: Value, name: str, arguments: Call) -> V
         if name == "__setattr__" and len(arguments.args) == 2:
             return call(m, External("builtins.setattr"), arguments.with_args(receiver, *arguments.args))
         model = method_model(receiver, name)
-        return model(m, receiver, arguments) if model else unknown_calls.call(m, UNKNOWN, arguments)
+        return model(m, receiver, arguments) if model else hooks.call_unknown.run(m, UNKNOWN, arguments)
     if (
         name == "open"
         and _is_a_path(receiver)
         and constant(arguments.get(0, "mode") or Const("r")) in _FILE_MODES
     ):
         return call(m, External("builtins.open"), Call(arguments.site))
+    if (
+        isinstance(receiver, Unknown)
+        and receiver.additions
+        and (found := loaded.call_method(m, receiver, receiver.additions, arguments))
+    ):
+        return found
     if name in ("glob", "rglob", "iterdir") and isinstance(receiver, (Text, Unknown)):
         return m.new_sequence(arguments.site, some_of([NUMBER]), "generator")
     if isinstance(receiver, (Container, Const, Text, Descriptor, Function, Class)):
-        return container_methods.call(m, receiver, arguments)
-    return tensor_methods.call(m, receiver, arguments)
+        return hooks.method_of_builtin.run(m, receiver, arguments)
+    return hooks.method_of_other.run(m, receiver, arguments)
 
 
 def _is_a_path(value: Value) -> bool:
     return isinstance(value, Text) or (
-        isinstance(value, Unknown) and bool(value.traits & SMALL or "path" in value.hint)
+        isinstance(value, Unknown) and bool(value.traits & SMALL or suggests("path", value.hint))
     )
 
 
@@ -124,13 +133,13 @@ def _call_external(m: Machine, callee: External, arguments: Call) -> Value:
     fact = m.knowledge.fact(callee.name)
     if fact and fact.kind in INITIALISERS:
         instance = m.new_instance(arguments.site, fact)
-        instance.notes["via"] = callee
-        m.unfinished.append(instance)
+        instance.notes.via = callee
+        m.log.unfinished.append(instance)
         _initialise(m, instance, arguments)
-        return instance.notes.get("replaced_by") or instance
+        return instance.notes.replaced_by or instance
     if fact and fact.kind in FUNCTIONS:
         return FUNCTIONS[fact.kind](m, fact, arguments)
-    return unknown_calls.call(m, callee, arguments)
+    return hooks.call_unknown.run(m, callee, arguments)
 
 
 def _initialise(m: Machine, instance: Instance, arguments: Call) -> None:
@@ -143,18 +152,18 @@ def _construct(m: Machine, cls: Class, arguments: Call) -> Value:
     instance.cls = cls
     instance.watched = instance.is_module
     if cls.start_method:
-        instance.notes["via"] = External("", method=cls.start_method, site=cls.site)
-    if not m.builds_submodules and m.frame.function and instance.is_module and defines(cls, "forward"):
+        instance.notes.via = External("", method=cls.start_method, site=cls.site)
+    if not m.passes.builds_submodules and m.frame.function and instance.is_module and defines(cls, "forward"):
         return instance
-    m.executed.update((base.site.file, base.site.chunk) for base in cls.order)
+    m.log.executed.update((base.site.file, base.site.chunk) for base in cls.order)
     if cls.fact:
-        m.unfinished.append(instance)
+        m.log.unfinished.append(instance)
     if cls.is_record and not any("__init__" in base.cell and base.is_record for base in cls.order):
         _fill_fields(m, instance, cls, arguments)
     elif initialiser := find(cls, "__init__"):
-        instance.notes["constructing"] = True
+        instance.notes.constructing = True
         call(m, Bound(initialiser, instance), arguments)
-        del instance.notes["constructing"]
+        instance.notes.constructing = False
     else:
         _initialise(m, instance, arguments)
     return instance

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Callable, Mapping
 
-from torchmp_lint.analysis import budget, imports
-from torchmp_lint.analysis.events import ALL_RANKS, Boundary, Context, MissingName, Process, Send, Start
+from torchmp_lint.analysis import imports
+from torchmp_lint.analysis.events import (
+    ALL_RANKS,
+    Boundary,
+    Context,
+    MissingName,
+    Process,
+    Reason,
+    Send,
+    Start,
+)
 from torchmp_lint.analysis.machine import Imports, Machine
 from torchmp_lint.analysis.pickling import contents
 from torchmp_lint.analysis.process_state import CUDA_STARTED, METHOD_FIXED, START_METHOD, SURELY_FIXED
@@ -23,11 +31,9 @@ from torchmp_lint.analysis.values import (
     constant,
     options,
 )
+from torchmp_lint.knowledge.effects import CAUSES, LEADING
 from torchmp_lint.settings import START_METHODS
-from torchmp_lint.source.file import is_notebook_name
-from torchmp_lint.summary.file_summary import Site
-
-_MAX_GENERATIONS = 3
+from torchmp_lint.syntax.places import Site
 
 
 def default_method(m: Machine, site: Site | None = None) -> Mark:
@@ -39,7 +45,7 @@ def default_method(m: Machine, site: Site | None = None) -> Mark:
             m.state, METHOD_FIXED, Mark(site, "this call has already used the default start method")
         )
     pinned = m.state.cell.get(START_METHOD)
-    return pinned if isinstance(pinned, Mark) else Mark(m.nowhere, m.platform_start_method)
+    return pinned if isinstance(pinned, Mark) else Mark(m.nowhere, m.host.start_method)
 
 
 def chosen_method(choice: Value | None, site: Site) -> Mark | None:
@@ -95,18 +101,18 @@ def send(
     method: str | None,
 ) -> None:
     event = m.emit(Send(site, boundary, purpose, contents(m, payload, pickled=True), method))
-    if method in ("spawn", "forkserver") and m.is_script and not boundary.by_value:
+    if method in ("spawn", "forkserver") and m.entry.is_program and not boundary.by_value:
         _require_names(m, event)
 
 
 def _require_names(m: Machine, event: Send) -> None:
     """Pickle sends a function or class as its name, which the child's import must have bound."""
-    script = _reimport(m, event.boundary).modules.get(m.entry_file)
+    script = _reimport(m, event.boundary).modules.get(m.entry.file)
     for parcel in event.parcels:
         value = parcel.value
         if (
             isinstance(value, (Function, Class))
-            and value.site.file == m.entry_file
+            and value.site.file == m.entry.file
             and "<" not in value.qualname
         ):
             name = value.qualname.partition(".")[0]
@@ -118,14 +124,17 @@ def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None])
     generation, process = 0, m.context.process
     while process.start:
         generation, process = generation + 1, process.start.process
-    if process.kind == "reimport" or generation >= _MAX_GENERATIONS:
+    if process.kind == "reimport":
         return UNKNOWN
-    outer = m.context, m.state, m.imports, m.unfinished, m.loop_site
+    if generation >= m.policy.generations:
+        m.policy.skip(m, started.site, started.boundary.label, Reason.GENERATIONS, LEADING | CAUSES)
+        return UNKNOWN
+    outer = m.context, m.state, m.imports, m.log.unfinished
     if started.method in ("spawn", "forkserver") and not started.boundary.by_value:
         m.imports = _reimport(m, started.boundary)
     grad_enabled = m.context.grad_enabled if started.method == "fork" else None
     m.context = Context(started.child, m.context.caller, grad_enabled=grad_enabled, on_cpu=m.context.on_cpu)
-    m.state, m.unfinished, m.loop_site = m.new(Heap, started.site), [], None
+    m.state, m.log.unfinished = m.new(Heap, started.site), []
     m.state.cell.update(started.inherited)
 
     def run() -> Value | None:
@@ -135,9 +144,9 @@ def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None])
         m.finish()
         return result
 
-    with budget.for_child(m, started.boundary):
+    with m.policy.for_child(m, started.boundary):
         result = m.aside(run)
-    m.context, m.state, m.imports, m.unfinished, m.loop_site = outer
+    m.context, m.state, m.imports, m.log.unfinished = outer
     return result
 
 
@@ -145,32 +154,22 @@ def _reimport(m: Machine, boundary: Boundary) -> Imports:
     """The modules of a spawned child, which begins by importing the script under another name."""
     method = default_method(m)
     key = method.text if boundary.imports_main else ""
-    if key in m.reimports:
-        return m.reimports[key]
-    outer = m.context, m.state, m.imports, m.unfinished, m.ranks
+    if key in m.interpreters.spawned:
+        return m.interpreters.spawned[key]
+    outer = m.context, m.state, m.imports, m.log.unfinished, m.ranks, m.frame
     main = m.imports.parent or m.imports
-    m.context, m.unfinished, m.ranks = Context(Process("reimport", boundary=boundary)), [], ALL_RANKS
-    m.state = m.new(Heap, m.nowhere)
+    m.context, m.log.unfinished, m.ranks = Context(Process("reimport", boundary=boundary)), [], ALL_RANKS
+    m.state, m.frame = m.new(Heap, m.nowhere), m.interpreters.outermost_frame
     m.state.cell[START_METHOD] = method
     m.state.cell[METHOD_FIXED] = Mark(
         boundary.site, "a spawned child has its start method set before it imports this file"
     )
-    fresh = m.imports = m.reimports[key] = Imports(m.context.process, m.state)
-    fresh.parent, fresh.eager = main, main.eager if main.had_effects or main.depth > 1 else "effects"
-    position, frame, spent = len(m.store.trail), m.frame, (m.steps, m.allowance)
-    m.steps = m.allowance = 0
-    if m.is_script and boundary.imports_main:
-        target = imports.target_of(m.entry_file)
-        if is_notebook_name(m.entry_file) or posixpath.basename(m.entry_file) == "__main__.py":
-            # A child cannot import a notebook's cells, and does not import a package's `__main__.py`.
-            fresh.modules[m.entry_file] = imports.load(
-                m, target._replace(stem="<notebook>", file=None), m.nowhere
-            )
-            fresh.modules[m.entry_file].site = m.nowhere
-        else:
-            m.frame = m.outermost_frame
-            imports.load(m, target, m.nowhere, run_as="__mp_main__")
+    fresh = m.imports = m.interpreters.spawned[key] = Imports(m.context.process, m.state)
+    fresh.parent, fresh.is_eager = main, m.entry.is_program
+    position = len(m.store.trail)
+    if m.entry.is_program and boundary.imports_main:
+        with m.policy.for_import(m):
+            imports.run_program(m, "__mp_main__")
     del m.store.trail[position:]
-    m.frame, (m.steps, m.allowance) = frame, spent
-    m.context, m.state, m.imports, m.unfinished, m.ranks = outer
+    m.context, m.state, m.imports, m.log.unfinished, m.ranks, m.frame = outer
     return fresh

@@ -73,7 +73,7 @@ def truth(value: Value) -> bool | None:
         is_object = value.name.startswith(("builtins.", "torch.nn.", "numpy.", "math.", "operator."))
         return is_object or value.is_module or value.method is not None or None
     if isinstance(value, Instance):
-        return True if value.kind != "module_container" and not value.notes.get("is_array") else None
+        return True if value.kind != "module_container" and not value.notes.is_array else None
     if isinstance(value, Sequence) and isinstance(items := value.cell.get(ITEMS), Items) and items.exact:
         # An empty list may have been filled by code that was not followed.
         return bool(items.values) or (False if value.kind == "tuple" else None)

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from torchmp_lint.analysis import names
+from torchmp_lint.analysis import enums, hooks, loaded, names
 from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import Access
+from torchmp_lint.analysis.events import Access, Action
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models import environment, placement, tensor_math
-from torchmp_lint.analysis.models.registry import has_method
+from torchmp_lint.analysis.registry import has_method
 from torchmp_lint.analysis.values import (
     ANYTHING,
     ARRAY,
@@ -45,6 +44,7 @@ from torchmp_lint.analysis.values import (
     Unknown,
     Value,
     constant,
+    has_tensor,
     instances,
     integer,
     join,
@@ -53,7 +53,7 @@ from torchmp_lint.analysis.values import (
     some_of,
     traits_of,
 )
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 
 def chained(first: Items, second: Items) -> Items:
@@ -89,7 +89,7 @@ def iterate(m: Machine, source: Value, site: Site) -> Items:
         items = stored(source)
         if source.holder is None:
             return items
-        return replace(items, values=tuple(placement.taken_from(m, source, value) for value in items.values))
+        return replace(items, values=tuple(hooks.taken_from.run(m, source, value) for value in items.values))
     if isinstance(source, Dictionary):
         keys = Items(tuple(key for key, _ in entries(source)))
         others = source.cell.get(OTHERS)
@@ -105,12 +105,15 @@ def iterate(m: Machine, source: Value, site: Site) -> Items:
         return _any_of(outcomes)
     if isinstance(source, Instance):
         return _iterate_instance(m, source, site)
+    if isinstance(source, Class) and source.members:
+        return Items(source.members)
     if isinstance(source, Tensor):
-        return some_of([tensor_math.index(m, source, NUMBER, site)])
+        return some_of([hooks.item_of_other.run(m, source, NUMBER, site)])
     names.dereference(m, source, site)
     if m.context.serving and not traits_of(source) & (ARRAY | SMALL):
-        m.signal(site, "unknown source", source)
-    return Items((Unknown(traits=traits_of(source) & (INHERITED | ARRAY)),), exact=False)
+        m.signal(site, Action.UNKNOWN_SOURCE, source)
+    additions = source.additions if isinstance(source, Unknown) else None
+    return Items((Unknown("", traits_of(source) & (INHERITED | ARRAY), additions),), exact=False)
 
 
 def _any_of(outcomes: list[Items]) -> Items:
@@ -142,30 +145,37 @@ def _advance(m: Machine, iterator: Instance, site: Site) -> Items:
 
 def item(m: Machine, base: Value, key: Value, site: Site) -> Value:
     if isinstance(base, Union):
-        if tensor_math.has_tensor(base):
-            return tensor_math.index(m, base, key, site)
+        if has_tensor(base):
+            return hooks.item_of_other.run(m, base, key, site)
         return join_all(item(m, option, key, site) for option in base.options if option != NONE)
     if isinstance(base, Container):
         if m.context.serving and traits_of(key) & FROM_INDEX:
-            m.signal(site, "indexed per sample", base)
+            m.signal(site, Action.INDEXED_PER_SAMPLE, base)
         found = (
             _sequence_item(m, base, key, site)
             if isinstance(base, Sequence)
             else _mapping_item(m, base, key, site)
         )
-        found = placement.taken_from(m, base, found)
+        found = hooks.taken_from.run(m, base, found)
         return _from_index(found) if traits_of(key) & FROM_INDEX else found
     if isinstance(base, Instance):
         return m.invoke(base, "__getitem__", site, key)
     if isinstance(base, External) and base.name == "os.environ":
-        return environment.variable(key)
+        return hooks.environment_variable.run(key)
+    if isinstance(base, Class) and base.members:
+        return enums.by_name(base, key)
     if isinstance(base, (Class, External)):
         return base  # a generic alias, such as `Dataset[int]`
     names.dereference(m, base, site)
-    return tensor_math.index(m, base, key, site)
+    found = hooks.item_of_other.run(m, base, key, site)
+    if isinstance(base, Unknown) and base.additions:
+        return loaded.item(m, base.additions, key, found, site)
+    return found
 
 
 def _from_index(value: Value) -> Value:
+    if isinstance(value, Unknown):
+        return Unknown("", value.traits | FROM_INDEX, value.additions)
     is_plain = all(isinstance(option, (Unknown, Const, Text)) for option in options(value))
     return Unknown(traits=traits_of(value) | FROM_INDEX) if is_plain else value
 
@@ -242,8 +252,10 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
             m.store.write(target, ITEMS, items)
         elif isinstance(target, Instance):
             m.invoke(target, "__setitem__", site, key, value)
+        elif isinstance(target, Unknown) and target.additions:
+            loaded.set_item(m, target.additions, key, value)
         elif isinstance(target, External) and target.name == "os.environ":
-            environment.set_variable(m, key, value)
+            hooks.set_environment_variable.run(m, key, value)
 
 
 def append(m: Machine, target: Container, more: Items, site: Site) -> None:

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis import imports, names
+from torchmp_lint.analysis import enums, imports, names
 from torchmp_lint.analysis.frames import run_frame
 from torchmp_lint.analysis.machine import Call, Frame, Machine
-from torchmp_lint.analysis.models.registry import INITIALISERS
-from torchmp_lint.analysis.values import UNKNOWN, Class, External, Function, Scope, Unknown, Value, options
-from torchmp_lint.summary import ir
-from torchmp_lint.summary.file_summary import DEFINED_NAME, Site
+from torchmp_lint.analysis.registry import INITIALISERS
+from torchmp_lint.analysis.values import (
+    UNKNOWN,
+    Class,
+    Descriptor,
+    External,
+    Function,
+    Scope,
+    Unknown,
+    Value,
+    options,
+)
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import DEFINED_NAME, Site, mangled, own_name
 
 
 def run_definition(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> bool:
@@ -17,14 +27,13 @@ def run_definition(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> bool:
 
 
 def run_deferred(m: Machine, node: ir.Deferred) -> bool:
-    frame, summary = m.frame, m.workspace.summary(m.frame.file)
-    if summary is None:
-        return True
-    name = summary.chunks[node.chunk].name
-    runs_now = m.imports.eager != "none" and summary.acts_at_definition(node.chunk)
-    value = _define_chunk(m, node.chunk) if runs_now else imports.Deferred(m, _define_later, node.chunk, name)
-    if frame.scope is frame.module and frame.file == m.entry_file:
-        names.bind_global(m, frame.module, name, value, Site(frame.file, node.chunk, DEFINED_NAME))
+    frame = m.frame
+    chunk = m.code.index(frame.file).definitions[frame.chunk].children[node.child]
+    name, site = mangled(own_name(chunk), own_name(frame.chunk)), Site(frame.file, chunk, DEFINED_NAME)
+    runs_now = m.imports.is_eager and m.policy.defines_at_once(m, site, name)
+    value = _define_chunk(m, chunk) if runs_now else imports.Deferred(m, _define_later, chunk, name)
+    if frame.scope is frame.module and frame.file == m.entry.file:
+        names.bind_global(m, frame.module, name, value, site)
     else:
         m.store.write(frame.scope, name, value)
     return True
@@ -46,19 +55,18 @@ class _UnparsedFunction(Function):
         return vars(self)[name]
 
 
-def _define_later(m: Machine, chunk: int) -> Value:
-    frame, summary = m.frame, m.workspace.summary(m.frame.file)
-    if summary is None or not summary.is_plain_function(chunk):
+def _define_later(m: Machine, chunk: str) -> Value:
+    if not m.code.index(m.frame.file).definitions[chunk].is_plain_function:
         return _define_chunk(m, chunk)
-    function = m.new(_UnparsedFunction, Site(frame.file, chunk, DEFINED_NAME))
+    function = m.new(_UnparsedFunction, Site(m.frame.file, chunk, DEFINED_NAME))
     function.definition = imports.Deferred(m, _define_chunk, chunk, "")
-    _place(m, function, summary.chunks[chunk].name)
+    _place(m, function, own_name(chunk))
     return function
 
 
-def _define_chunk(m: Machine, chunk: int) -> Value:
+def _define_chunk(m: Machine, chunk: str) -> Value:
     frame = m.frame
-    block = m.workspace.block(frame.file, chunk)
+    block = m.code.block(frame.file, chunk)
     # An indented chunk is parsed under an `if`.
     statement = block[0].body[0] if block and isinstance(block[0], ir.If) else next(iter(block), None)
     if not isinstance(statement, (ir.FunctionDef, ir.ClassDef)):
@@ -70,7 +78,7 @@ def _define_chunk(m: Machine, chunk: int) -> Value:
 
 
 def _define(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
-    decorators = [m.evaluate(decorator) for decorator in node.decorators if _is_followed(m, decorator)]
+    decorators = [m.evaluate(decorator) for decorator in node.decorators]
     value: Value = make_function(m, node) if isinstance(node, ir.FunctionDef) else _make_class(m, node)
     for decorator in reversed(decorators):
         decorated = m.call(decorator, Call(m.site(node.at), value))
@@ -80,15 +88,6 @@ def _define(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
             # An unknown decorator most likely wraps the function and may supply some of its arguments.
             value.signature_known = False
     return value
-
-
-def _is_followed(m: Machine, decorator: ir.Expr) -> bool:
-    """To judge one class, it is not worth loading the modules of a library's own decorators."""
-    while isinstance(decorator, (ir.Call, ir.Attribute)):
-        decorator = decorator.callee if isinstance(decorator, ir.Call) else decorator.base
-    if m.follows_imported_decorators or not isinstance(decorator, ir.Name):
-        return True
-    return not imports.is_from_project(m, m.frame.module.cell.get(decorator.name))
 
 
 def qualified(m: Machine, name: str) -> str:
@@ -135,6 +134,7 @@ def _make_class(m: Machine, node: ir.ClassDef) -> Class:
             cls.has_unknown_base |= base.has_unknown_base
             cls.is_record |= base.is_record
             cls.is_tuple |= base.is_tuple
+            cls.library_bases |= base.library_bases
             cls.fact, cls.start_method = cls.fact or base.fact, cls.start_method or base.start_method
         else:
             _inherit_external(m, cls, base)
@@ -145,10 +145,18 @@ def _make_class(m: Machine, node: ir.ClassDef) -> Class:
     frame = Frame(scope, m.frame.module, m.frame.chunk, cls.qualname)
     frame.defining = cls
     run_frame(m, frame, node.body, cls.site)
+    if any((fact := m.knowledge.fact(base)) and fact.kind == "enum" for base in cls.library_bases):
+        enums.make_members(cls)
+    if hook := find(cls, "__init_subclass__", after=cls):
+        keywords = {name: m.evaluate(value) for name, value in node.keywords if name != "metaclass"}
+        m.call(
+            hook.function if isinstance(hook, Descriptor) else hook, Call(cls.site, cls, keywords=keywords)
+        )
     return cls
 
 
 def _inherit_external(m: Machine, cls: Class, base: Value) -> None:
+    cls.library_bases |= {base.name} if isinstance(base, External) else set()
     fact = m.knowledge.fact(base.name) if isinstance(base, External) else None
     if isinstance(base, External) and fact and fact.kind in INITIALISERS:
         if cls.fact is None or fact.options.get("iterable"):

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from torchmp_lint.analysis.values import (
     Container,
     Device,
     Function,
-    Heap,
     Instance,
     Mark,
     Slot,
     Tensor,
     Value,
 )
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 FIRST_RANK, OTHER_RANK, ALL_RANKS = 1, 2, 3
 
@@ -77,6 +77,10 @@ class Context(NamedTuple):
     """The exceptions that the enclosing `try` statements catch."""
     on_cpu: bool = False
     """Whether an enclosing condition has found the chosen device to be the CPU."""
+    iterated: Site | None = None
+    """The expression whose items a `for` statement is asking for."""
+    returns: list[Site] | None = None
+    """Collects where each call returns or yields its value, for a model that needs to know."""
 
     def catches(self, exception: str) -> bool:
         return not {exception, "Exception", "BaseException"}.isdisjoint(self.caught)
@@ -171,6 +175,30 @@ class Send(Event):
     def sent_at(self) -> Site:
         """The call that names the values, which for a start may come well before it."""
         return self.boundary.site if self.purpose == "start" else self.site
+
+
+class Reason(Enum):
+    """Why the policy left something out, as `boundaries` says it."""
+
+    BUDGET = "the work budget ran out"
+    OFTEN = "it had been followed too often"
+    REPEAT = "it had been followed with the same arguments"
+    RECURSION = "it calls itself"
+    IMPORTS = "too many modules had been imported"
+    REGISTRATIONS = "too many definitions had been registered"
+    GENERATIONS = "its processes are nested too deeply"
+    SIZE = "it holds too many values"
+    ENVIRONMENT = "a run in another environment stood for it"
+
+
+@dataclass(eq=False)
+class Skip(Event):
+    """The policy left something out."""
+
+    subject: str
+    reason: Reason
+    effects: int
+    """What may have gone unseen."""
 
 
 @dataclass(eq=False)
@@ -271,10 +299,40 @@ class Departure(Event):
     """The loops that a `return` leaves."""
 
 
+class Action(Enum):
+    """The kinds of `Signal`, each with its subject. A model may declare an enum of its own."""
+
+    LOADER = auto()  # a loader is run; the text is its start method
+    ASSUMED_LOADER = auto()  # a dataset with no loader in sight is fetched from; the same text
+    LOADED = auto()  # an object is part of a loader's dataset
+    STREAMED = auto()  # an iterable dataset is iterated
+    INDEXED_PER_SAMPLE = auto()  # a container is read at a sample's index
+    UNKNOWN_SOURCE = auto()  # a dataset's items come from this unknown value
+    YIELD = auto()  # a dataset yields this
+    WORKER_INFO = auto()
+    PINS_CUDA_BATCH = auto()  # a loader
+    SET_EPOCH = auto()  # a sampler, or nothing if it is not known
+    HANDED_OVER = auto()  # a loader or sampler goes to unknown code
+    USE = auto()  # a handle is read
+    SEED = auto()  # a random generator
+    DRAW = auto()  # the same, or nothing for a global one; the text is "shuffle" for a shuffle
+    GET = auto()  # a queue or pipe is read
+    WAIT = auto()  # on a lock, event or queue
+    MAY_WAIT = auto()  # a child calls something unknown that is named like a wait
+    JOIN = auto()  # a process or launcher
+    POLL = auto()
+    SLEEP = auto()
+    SHARES_BY_FILE = auto()
+    CALLBACK = auto()  # some ranks hand control to code that is out of sight
+    REPLICATE = auto()  # a model is wrapped in `DataParallel`
+    BACKWARD = auto()
+    DETACHED = auto()  # a tensor, in place
+
+
 @dataclass(eq=False)
 class Signal(Event):
-    """A small fact, such as "seed", "draw", "get", "join", "wait" or "set_epoch", and what it concerns."""
+    """A small fact that needs no event class of its own, and what it concerns."""
 
-    kind: str
-    subject: Heap | Value | None = None
+    kind: Enum
+    subject: Value | None = None
     text: str = ""

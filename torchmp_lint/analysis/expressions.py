@@ -8,13 +8,15 @@ from typing import Any
 
 from torchmp_lint.analysis import constants, containers, definitions, loops, names, operators
 from torchmp_lint.analysis.branches import branch
-from torchmp_lint.analysis.events import ALL_RANKS
-from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models import distributed
+from torchmp_lint.analysis.events import ALL_RANKS, Action
+from torchmp_lint.analysis.frames import leave
+from torchmp_lint.analysis.machine import Call, Machine, Pause
+from torchmp_lint.analysis.ranks import as_seen
 from torchmp_lint.analysis.values import (
     ANYTHING,
     EMPTY,
     FALSE,
+    NEVER,
     NONE,
     TRUE,
     UNKNOWN,
@@ -27,7 +29,7 @@ from torchmp_lint.analysis.values import (
     join_all,
     options,
 )
-from torchmp_lint.summary import ir
+from torchmp_lint.syntax import ir
 
 
 def evaluate(m: Machine, node: ir.Expr) -> Value:
@@ -40,7 +42,6 @@ def _attribute(m: Machine, node: ir.Attribute) -> Value:
 
 
 def _call(m: Machine, node: ir.Call) -> Value:
-    m.steps += 1
     callee = node.callee
     subject = evaluate(m, callee.base if isinstance(callee, ir.Attribute) else callee)
     call = Call(m.site(node.at))
@@ -127,7 +128,7 @@ def _short_circuit(goes_on: bool, left: Value, right: Value) -> Value:
 
 def _conditional(m: Machine, node: ir.Conditional) -> Value:
     def side(expression: ir.Expr) -> Value:
-        return distributed.as_seen(m, evaluate(m, expression))
+        return as_seen(m, evaluate(m, expression))
 
     then, otherwise = partial(side, node.then), partial(side, node.otherwise)
     return branch(m, node.test, evaluate(m, node.test), then, otherwise) or UNKNOWN
@@ -181,10 +182,14 @@ def _yield(m: Machine, node: ir.Yield) -> Value:
     m.frame.yielded.append(value)
     m.frame.returned_at = site
     if m.ranks != ALL_RANKS:
-        m.signal(site, "callback")
+        m.signal(site, Action.CALLBACK)
     if m.context.serving:
-        m.signal(site, "yield", value)
-    return UNKNOWN
+        m.signal(site, Action.YIELD, value)
+    if m.frame.pauses is None:
+        return UNKNOWN
+    m.frame.pauses.append(Pause(m.frame, node, m.context, m.ranks))
+    leave(m, value, is_pause=True)
+    return NEVER
 
 
 _EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {

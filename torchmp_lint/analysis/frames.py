@@ -5,9 +5,9 @@ from __future__ import annotations
 from torchmp_lint.analysis.constants import per_rank
 from torchmp_lint.analysis.events import ALL_RANKS, FIRST_RANK, OTHER_RANK, Caller
 from torchmp_lint.analysis.machine import Exit, Frame, Machine
-from torchmp_lint.analysis.values import NONE, NUMBER, UNKNOWN, Const, PerRank, Value, join_all
-from torchmp_lint.summary import ir
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.analysis.values import NEVER, NONE, NUMBER, UNKNOWN, Const, PerRank, Value, join_all
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
 
 
 def run_frame(m: Machine, frame: Frame, body: ir.Block, called_at: Site) -> Value:
@@ -29,13 +29,14 @@ def run_frame(m: Machine, frame: Frame, body: ir.Block, called_at: Site) -> Valu
         store.undo(frame.position, everything=True)
         store.merge([way.changes for way in frame.exits])
         result = _returned(frame.exits)
-    m.frame, m.context, m.ranks, m.exiting = outer, context, frame.ranks, False
-    m.returned_at = frame.returned_at
-    return result or UNKNOWN
+    m.frame, m.context, m.ranks = outer, context, frame.ranks
+    if context.returns is not None and frame.returned_at:
+        context.returns.append(frame.returned_at)
+    return UNKNOWN if result is None or result is NEVER else result
 
 
-def leave(m: Machine, value: Value) -> None:
-    m.frame.exits.append(Exit(m.store.changes(m.frame.position), value, m.ranks))
+def leave(m: Machine, value: Value, *, is_pause: bool = False) -> None:
+    m.frame.exits.append(Exit(m.store.changes(m.frame.position), value, m.ranks, is_pause))
 
 
 def _returned(exits: list[Exit]) -> Value:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from torchmp_lint.analysis import names
 from torchmp_lint.analysis.events import ALL_RANKS, Caller, Context
 from torchmp_lint.analysis.frames import run_frame
-from torchmp_lint.analysis.import_effects import MAX_DEPTH, MAX_MODULES, acting_modules, names_an_effect
 from torchmp_lint.analysis.machine import Frame, Imports, Machine
 from torchmp_lint.analysis.process_state import NVML_CHECK
 from torchmp_lint.analysis.values import (
@@ -26,11 +26,11 @@ from torchmp_lint.analysis.values import (
     Unknown,
     Value,
 )
-from torchmp_lint.analysis.workspace import Target
-from torchmp_lint.summary import ir
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.project.modules import Target, target_of
+from torchmp_lint.source.file import is_notebook_name
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import TOP_LEVEL, Site
 
-_DEFERRED_ALLOWANCE = 300
 _FRAMEWORK_KINDS = ("accelerator", "lightning_trainer", "hf_trainer", "hf_arguments")
 
 
@@ -51,58 +51,90 @@ class Deferred(Lazy):
         outer = m.frame, frame.scope
         m.frame, frame.scope = frame, self.scope
         try:
-            return _out_of_order(m, self.imports, partial(self.action, m, self.subject))
+            return self._act()
         finally:
             m.frame, frame.scope = outer
 
+    def _act(self) -> Value:
+        return _out_of_order(self.machine, self.imports, partial(self.action, self.machine, self.subject))
+
+
+class _LazyImport(Deferred):
+    """`lazy import`, which Python itself carries out only when the name is first read."""
+
+    __slots__ = ()
+
+    def _act(self) -> Value:
+        return self.action(self.machine, self.subject)
+
 
 def _out_of_order(m: Machine, imports: Imports, compute: Callable[[], Value]) -> Value:
-    outer = m.imports, m.context, m.state, m.ranks, imports.eager, m.allowance
-    m.allowance = m.steps + _DEFERRED_ALLOWANCE
+    outer = m.imports, m.context, m.state, m.ranks, imports.is_eager
     depth = m.context.caller.depth if m.context.caller else 0
-    m.imports, m.ranks, imports.eager = imports, ALL_RANKS, "none"
+    m.imports, m.ranks, imports.is_eager = imports, ALL_RANKS, False
     m.context = Context(imports.process, Caller(m.nowhere, False, None, depth + 1))
     m.state = m.new(Heap, m.nowhere)
     m.state.cell.update(imports.state.cell)
     position = len(m.store.trail)
     try:
-        with m.unrecorded():
+        with m.unrecorded(), m.policy.for_lazy_value(m):
             return compute()
     finally:
         # It really happened earlier, so no branch that is open now may take it back.
         del m.store.trail[position:]
-        m.imports, m.context, m.state, m.ranks, imports.eager, m.allowance = outer
+        m.imports, m.context, m.state, m.ranks, imports.is_eager = outer
+
+
+def run_program(m: Machine, run_as: str) -> None:
+    """Run the entry's file as the main module, or as a spawned child imports that module again."""
+    file, target = m.entry.file, target_of(m.entry.file)
+    if m.entry.kind == "command":
+        import_file(m, file)  # the main module is a stub that does this
+        return
+    is_package_main = posixpath.basename(file) == "__main__.py"
+    if run_as != "__main__" and (is_package_main or is_notebook_name(file)):
+        # A child cannot import a notebook's cells, and does not import a package's `__main__.py`.
+        m.imports.modules[file] = load(m, target._replace(stem="<notebook>", file=None), m.nowhere)
+        m.imports.modules[file].site = m.nowhere
+        return
+    # A file with relative imports can only be run with `-m`, which imports its packages first.
+    if is_package_main or m.code.imports_relatively(file):
+        main = m.imports.modules[file] = m.new(Module, m.nowhere)  # keeps them from importing the file itself
+        _run_packages(m, file)
+        if m.imports.modules[file] is main:
+            del m.imports.modules[file]
+    load(m, target, m.nowhere, run_as)
+
+
+def import_file(m: Machine, file: str) -> None:
+    """Import a file by its full name, so that its packages run first."""
+    _run_packages(m, file)
+    load(m, target_of(file), m.nowhere)
+
+
+def _run_packages(m: Machine, file: str) -> None:
+    if m.imports.is_eager:
+        _run_modules(m, m.code.modules.packages_around(file), m.nowhere)
 
 
 def load(m: Machine, target: Target, site: Site, run_as: str = "") -> Module:
     key = target.file or f"{target.stem}/"
     if module := m.imports.modules.get(key):
         return module
-    module = m.imports.modules[key] = m.new(Module, Site(key, 0, 0))
+    module = m.imports.modules[key] = m.new(Module, Site(key, TOP_LEVEL, 0))
     module.name = run_as or target.stem.replace("/", ".")
     module.folder = target.stem if target.is_package else posixpath.dirname(target.stem)
     module.is_package = target.is_package
     module.cell["__name__"] = Const(module.name)
     if target.file:
-        m.executed.add((target.file, 0))
-        m.imports.depth += 1
-        steps, before, position = m.steps, (len(m.events), len(m.state.cell)), len(m.store.trail)
-        run_frame(m, Frame(module, module, 0), m.workspace.block(target.file, 0), site)
-        if not run_as:
-            # What is imported does not come out of the importer's budget.
-            m.steps = steps
-            m.imports.had_effects |= before != (len(m.events), len(m.state.cell))
-        m.imports.depth -= 1
+        m.log.executed.add((target.file, TOP_LEVEL))
+        position = len(m.store.trail)
+        with nullcontext() if run_as else m.policy.for_import(m):
+            run_frame(m, Frame(module, module, TOP_LEVEL), m.code.block(target.file, TOP_LEVEL), site)
         m.store.keep(position, module.born)
     # However late it was loaded, it is older than any branch or child that writes to it.
     module.born = 0
     return module
-
-
-def target_of(file: str) -> Target:
-    stem = posixpath.splitext(file)[0]
-    is_package = posixpath.basename(file) == "__init__.py"
-    return Target(posixpath.dirname(file) if is_package else stem, file, is_package)
 
 
 def local_copy(m: Machine, module: Module) -> Module:
@@ -121,29 +153,30 @@ def module_attribute(m: Machine, module: Module, name: str, site: Site) -> Value
 
 
 def _submodule(m: Machine, module: Module, name: str) -> Target | None:
-    return m.workspace.at(posixpath.join(module.folder, name)) if module.is_package else None
+    return m.code.modules.at(posixpath.join(module.folder, name)) if module.is_package else None
 
 
 def import_module(m: Machine, dotted: str, site: Site) -> Value:
-    target = m.workspace.resolve(dotted, m.frame.file, m.entry_file)
+    target = _resolve(m, dotted, None)
     if target is None:
         return Unknown() if dotted.startswith(".") else External(m.knowledge.canonical_path(dotted), True)
     return load(m, target, site)
 
 
 def run_import(m: Machine, node: ir.Import) -> bool:
-    bound_name = node.alias or node.name or node.module.partition(".")[0]
-    if m.imports.eager == "none" and node.name != "*":
+    bound_name = _bound_name(node)
+    if not m.imports.is_eager and node.name != "*":
         # By far the most common statement, and most of its names are never read.
         m.store.write(m.frame.scope, bound_name, Deferred(m, _import, node, bound_name))
         return True
-    target = _project_target(m, node)
-    if target and _runs_now(m, target, node.name) and _run_modules(m, node, target):
-        value = _import(m, node)
+    if node.is_lazy:
+        value: Value = _LazyImport(m, _import_in_order, node, bound_name)
+    elif m.imports.is_eager:
+        value = _import_in_order(m, node)
     else:
-        value = Deferred(m, _import, node, bound_name) if target else _import(m, node)
+        value = Deferred(m, _import, node, bound_name)
     if node.name == "*":
-        module = m.frame.module
+        module, value = m.frame.module, names.settle(value) if m.imports.is_eager else value
         module.stars += (value,)
         # Other names are found through the star when they are read.
         if isinstance(value, Module):
@@ -154,14 +187,13 @@ def run_import(m: Machine, node: ir.Import) -> bool:
     return True
 
 
-def is_from_project(m: Machine, binding: Value | None) -> bool:
-    """Whether a name is bound by an import of one of the project's modules."""
-    node = binding.subject if isinstance(binding, Deferred) else None
-    return isinstance(node, ir.Import) and _project_target(m, node) is not None
-
-
 def _project_target(m: Machine, node: ir.Import) -> Target | None:
-    return None if _is_modelled(m, node) else m.workspace.resolve(node.module, m.frame.file, m.entry_file)
+    return None if _is_modelled(m, node) else _resolve(m, node.module, node.name)
+
+
+def _resolve(m: Machine, module: str, name: str | None) -> Target | None:
+    folder, script_folder = m.frame.file.rpartition("/")[0], m.entry.file.rpartition("/")[0]
+    return m.code.modules.resolve(module, name, folder, script_folder)
 
 
 def _import(m: Machine, node: ir.Import) -> Value:
@@ -170,7 +202,7 @@ def _import(m: Machine, node: ir.Import) -> Value:
 
 
 def _is_public(module: Module, name: str) -> bool:
-    listed = module.cell.get("__all__")
+    listed = names.settle(module.cell.get("__all__", TRUE))
     items = listed.cell.get(ITEMS) if isinstance(listed, Sequence) else None
     return Const(name) in items.values if isinstance(items, Items) else not name.startswith("_")
 
@@ -183,34 +215,30 @@ def _is_modelled(m: Machine, node: ir.Import) -> bool:
     return fact is not None and fact.kind in _FRAMEWORK_KINDS
 
 
-def _runs_now(m: Machine, target: Target, name: str | None) -> bool:
-    imports = m.imports
-    if imports.eager == "all":
-        is_near = imports.depth <= MAX_DEPTH and len(imports.modules) < MAX_MODULES
-        return is_near or imports.depth <= 1
-    if imports.eager == "effects" and imports.depth <= 1:
-        file = (m.workspace.inside(target, name) or target).file
-        return bool(file and m.workspace.remembered(names_an_effect, file))
-    return False
+def _run_modules(m: Machine, targets: list[Target], site: Site) -> bool:
+    """Run what importing these does, as far as the policy wants it now. Returns whether they have all run."""
+    for target in targets:
+        if target.file and target.file not in m.imports.modules:
+            for file in m.policy.modules_to_run(m, target.file, site):
+                load(m, target_of(file), site)
+    return all(target.file in m.imports.modules for target in targets if target.file)
 
 
-def _run_modules(m: Machine, node: ir.Import, target: Target) -> bool:
-    """Run the modules of an import, or only those that act. Returns whether the named one has run."""
-    inner, folder = m.workspace.inside(target, node.name), posixpath.dirname(m.entry_file)
-    for each in (*m.workspace.packages_above(target, node.module), target, *filter(None, [inner])):
-        if each.file in m.imports.modules:
-            continue
-        is_in_package = "/" in (each.file or "")
-        acting = m.workspace.remembered(acting_modules, each, folder) if is_in_package else None
-        for module in [each] if acting is None else acting:
-            load(m, module, m.site(node.at))
-    return all(each.file in m.imports.modules for each in (target, inner) if each and each.file)
+def _import_in_order(m: Machine, node: ir.Import) -> Value:
+    target = _project_target(m, node)
+    if target and not _run_modules(m, m.code.modules.run_by(target, node.module, node.name), m.site(node.at)):
+        return Deferred(m, _import, node, _bound_name(node))
+    return _import(m, node)
+
+
+def _bound_name(node: ir.Import) -> str:
+    return node.alias or node.name or node.module.partition(".")[0]
 
 
 def _import_local(m: Machine, node: ir.Import, target: Target, site: Site) -> Value:
     module = load(m, target, site)
     if node.name is None:
-        above = [] if node.alias else m.workspace.packages_above(target, node.module)
+        above = [] if node.alias else m.code.modules.packages_above(target, node.module)
         return load(m, above[0], site) if above else module
     name = node.name
     if name == "*":

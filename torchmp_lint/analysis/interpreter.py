@@ -4,31 +4,7 @@ from __future__ import annotations
 
 from torchmp_lint.analysis import attributes, calls, containers, expressions, statements
 from torchmp_lint.analysis.machine import Machine
-from torchmp_lint.analysis.models import (  # noqa: F401 - importing a model registers it
-    builtins,
-    callables,
-    channels,
-    cuda,
-    datasets,
-    distributed,
-    frameworks,
-    introspection,
-    launchers,
-    loaders,
-    module_containers,
-    modules,
-    passes,
-    pools,
-    processes,
-    records,
-    resources,
-    standard_library,
-    start_methods,
-    tensor_functions,
-    threads,
-    wrappers,
-)
-from torchmp_lint.analysis.models.registry import FINISHERS
+from torchmp_lint.analysis.registry import FINISHERS
 
 
 class Interpreter(Machine):
@@ -44,12 +20,12 @@ class Interpreter(Machine):
 
     def finish(self) -> None:
         if self.context.process.kind == "main":
-            self.steps = min(self.steps, self.step_budget)
+            self.work.spent = min(self.work.spent, self.work.budget)
         # Boundaries go first, because they give datasets and modules their real use.
         while waiting := sorted(
-            self.unfinished, key=lambda instance: instance.kind not in ("loader", "process")
+            self.log.unfinished, key=lambda instance: instance.kind not in ("loader", "process")
         ):
-            self.unfinished = []
+            self.log.unfinished = []
             for instance in waiting:
-                if instance.kind in FINISHERS and not instance.notes.get("used"):
+                if instance.kind in FINISHERS and not instance.notes.used:
                     FINISHERS[instance.kind](self, instance)

@@ -9,11 +9,8 @@ from torchmp_lint.analysis.constants import truth
 from torchmp_lint.analysis.events import Departure, Loop
 from torchmp_lint.analysis.machine import Machine, OpenLoop
 from torchmp_lint.analysis.values import COUNTER, NONE, NUMBER, Const, Items, Scope, Value
-from torchmp_lint.summary import ir
-from torchmp_lint.summary.file_summary import Site
-
-_MAX_UNROLLED = 16
-_MAX_UNROLLED_NESTED = 64
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
 
 
 def each_item(m: Machine, items: Items, site: Site, body: Callable[[Value], bool]) -> bool:
@@ -26,15 +23,16 @@ def each_item(m: Machine, items: Items, site: Site, body: Callable[[Value], bool
     copies = len(items.values)
     for outer in m.context.loops:
         copies *= (outer.count or 1) if outer.unrolled else 1
-    loop.unrolled = items.exact and len(items.values) <= _MAX_UNROLLED and copies <= _MAX_UNROLLED_NESTED
+    loop.unrolled = (
+        items.exact and len(items.values) <= m.policy.unrolled_items and copies <= m.policy.unrolled_passes
+    )
     return _repeat(m, loop, items.values if loop.unrolled else (items.element,), body)
 
 
 def run_for(m: Machine, node: ir.For) -> bool:
     site = m.site(node.at)
-    outer_site, m.loop_site = m.loop_site, site
-    items = m.iterate(m.evaluate(node.source), site)
-    m.loop_site = outer_site
+    with m.within(iterated=site):
+        items = m.iterate(m.evaluate(node.source), site)
     if not items.exact:
         _forget_counters(m, node.body)
     elif not items.values:

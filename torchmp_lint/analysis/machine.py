@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from torchmp_lint.analysis.events import ALL_RANKS, Context, Event, Loop, Process, Signal
+from torchmp_lint.analysis.host import Host
 from torchmp_lint.analysis.process_state import SURELY_FIXED
 from torchmp_lint.analysis.store import Changes, Store
 from torchmp_lint.analysis.values import (
@@ -15,7 +18,6 @@ from torchmp_lint.analysis.values import (
     ITEMS,
     MAX_EXACT_ITEMS,
     UNKNOWN,
-    Bound,
     Class,
     Container,
     Dictionary,
@@ -28,20 +30,20 @@ from torchmp_lint.analysis.values import (
     Scope,
     Sequence,
     Slot,
-    Tensor,
     Value,
     join_all,
-    options,
     some_of,
 )
+from torchmp_lint.analysis.work import Work
 from torchmp_lint.finding import Environment
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.source.project import is_in_test_suite
-from torchmp_lint.summary import ir
-from torchmp_lint.summary.file_summary import NOWHERE, Site
+from torchmp_lint.project.plan import Entry
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import NOWHERE, TOP_LEVEL, Site
 
 if TYPE_CHECKING:
-    from torchmp_lint.analysis.workspace import Workspace
+    from torchmp_lint.analysis.codebase import Codebase
+    from torchmp_lint.analysis.policy import Policy
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 AnyHeap = TypeVar("AnyHeap", bound=Heap)
@@ -81,12 +83,6 @@ class Call:
     def values(self) -> list[Value]:
         return [*self.args, *([self.extra] if self.extra else []), *self.keywords.values()]
 
-    @property
-    def takes_an_object(self) -> bool:
-        return any(
-            isinstance(each, (Heap, Tensor, Bound)) for value in self.values for each in options(value)
-        )
-
     def named(self, fact: Fact | None) -> dict[str, Value]:
         return dict(zip(fact.parameters if fact else (), self.args, strict=False)) | self.keywords
 
@@ -107,6 +103,16 @@ class Exit(NamedTuple):
     changes: Changes
     value: Value
     ranks: int
+    is_pause: bool = False
+
+
+class Pause(NamedTuple):
+    """A `yield` at which a context manager waits for its block to end."""
+
+    frame: Frame
+    node: ir.Yield
+    context: Context
+    ranks: int
 
 
 class OpenLoop:
@@ -120,7 +126,9 @@ class OpenLoop:
 
 
 class Frame:
-    def __init__(self, scope: Scope, module: Module, chunk: int, qualname: str = "") -> None:
+    """One running function, class body or module."""
+
+    def __init__(self, scope: Scope, module: Module, chunk: str, qualname: str = "") -> None:
         self.scope = scope
         self.module = module
         self.file = module.file
@@ -132,8 +140,12 @@ class Frame:
         self.position = 0
         self.ranks = ALL_RANKS
         self.exits: list[Exit] = []
+        self.raises: list[int] = []
+        """The ranks on each path that has ended in an exception."""
         self.loops: list[OpenLoop] = []
         self.yielded: list[Value] = []
+        self.pauses: list[Pause] | None = None
+        """Not `None` if a `yield` ends this run of the function, as it does in a context manager."""
         self.returned_at: Site | None = None
 
 
@@ -144,113 +156,94 @@ class Imports:
         self.process = process
         self.state = state
         self.modules: dict[str, Module] = {}
-        self.eager = "none"
-        """Which module-level imports run at once: "all", those with "effects", or "none". The rest wait."""
-        self.depth = 0
-        self.had_effects = False
+        self.is_eager = False
+        """Whether the running code is in its true order, so that imports and definitions may run at once."""
         self.parent: Imports | None = None
 
 
+@dataclass
+class Interpreters:
+    """What the main interpreter and the spawned ones need to know of each other."""
+
+    outermost_frame: Frame
+    """What every interpreter starts from."""
+    spawned: dict[str, Imports] = field(default_factory=dict)
+    """By start method."""
+    global_sites: dict[tuple[str, str], Site] = field(default_factory=dict)
+    """Where the parent first set each global, by file and name."""
+
+
+@dataclass
+class Log:
+    """What a run has recorded so far."""
+
+    events: list[Event] = field(default_factory=list)
+    executed: set[tuple[str, str]] = field(default_factory=set)
+    """The file and chunk of each definition that it has run."""
+    unfinished: list[Instance] = field(default_factory=list)
+    """Loaders, processes, datasets and modules, to be exercised at the end if the program did not."""
+    once: set[Hashable] = field(default_factory=set)
+    made: list[Instance] = field(default_factory=list)
+
+
+@dataclass
+class Passes:
+    """How a run treats `nn.Module`s and the passes through them."""
+
+    follows_every_pass: bool = False
+    """Whether a module that is never called gets a pass even if it holds nothing loose."""
+    builds_submodules: bool = True
+    are_skipped: bool = False
+    """Whether another run of this entry has already followed them."""
+    weights_frozen: bool = False
+    """Whether any weights were frozen. Which ones is not followed, so all then count as frozen."""
+    fetched: dict[Instance, tuple[Slot, Container]] = field(default_factory=dict)
+    """The modules that were taken from plain containers and have not been called yet."""
+
+
 class Machine(ABC):
-    def __init__(self, workspace: Workspace, entry_file: str, environment: Environment) -> None:
-        self.workspace = workspace
-        self.knowledge = workspace.knowledge
-        self.entry_file = entry_file
-        self.is_script = False
-        self.is_test = is_in_test_suite(entry_file)
-        self.is_sketch = False
-        """Whether this is a first, cheap look, which is repeated in full if it meets anything."""
-        self.covered: Collection[tuple[str, int]] = ()
-        """The chunks that a sketch need not follow far, because another entry has."""
-        self.cut_corners = False
-        """Whether it skipped a call or an import that only a sketch would."""
-        self._environment = environment
-        self.consulted: set[str] = set()
-        """Which parts of the environment the run has depended on."""
-        self.consulted_nearby: set[str] = set()
-        """Those consulted in the entry's file, or in a function or module that it runs itself."""
+    """Runs one entry in one environment. It holds where the run is; its collaborators hold the rest."""
+
+    def __init__(self, code: Codebase, policy: Policy, entry: Entry, environment: Environment) -> None:
+        self.code = code
+        self.knowledge = code.knowledge
+        self.policy = policy
+        self.entry = entry
+        self.nowhere = Site(entry.file, TOP_LEVEL, NOWHERE)
+        self.host = Host(environment)
         self.store = Store()
-        self.began = 0
-        """The store's clock when the entry itself began."""
-        self.made: list[Instance] = []
-        self.events: list[Event] = []
+        self.log = Log()
+        self.work = Work(policy.budget(entry))
+        self.passes = Passes()
+
         self.context = Context(Process("main"))
-        self.nowhere = Site(entry_file, 0, NOWHERE)
+        self.ranks = ALL_RANKS
+        """Which ranks of a process group get here."""
         self.state = self.new(Heap, self.nowhere)
         """What has happened to the running process; the keys are in `process_state`."""
         self.state.cell[SURELY_FIXED] = FALSE
         self.imports = Imports(self.context.process, self.state)
-        outside = self.new(Module, self.nowhere)
-        self.frame = self.outermost_frame = Frame(self.new(Scope, self.nowhere), outside, 0)
-        self.reimports: dict[str, Imports] = {}
-        self.ranks = ALL_RANKS
-        self.steps = 0
-        self.step_budget = 0
-        self.allowance = 0
-        self.missed_boundary = False
-        self.fresh_budgets = 0
-        self.follows_every_pass = False
-        """Whether a module that is never called gets a pass even if it holds nothing loose."""
-        self.builds_submodules = True
-        self.follows_imported_decorators = True
-        self.skips_forward = False
-        """Whether another run has already followed the passes through the modules."""
-        self.budget_spent = False
-        self.weights_frozen = False
-        """Whether any weights were frozen. Which ones is not followed, so all then count as frozen."""
-        self.raised = False
-        self.exiting = False
-        self.loop_site: Site | None = None
-        self.returned_at: Site | None = None
-        """Where the latest call returned or yielded its value."""
-        self.unfinished: list[Instance] = []
-        """Loaders, processes, datasets and modules, to be exercised at the end if the program did not."""
-        self.executed: set[tuple[str, int]] = set()
-        self.call_counts: dict[Hashable, int] = {}
-        self.call_results: dict[Hashable, Value] = {}
-        self.active_calls: dict[Hashable, int] = {}
-        self.global_sites: dict[tuple[str, str], Site] = {}
-        self.fetched: dict[Instance, tuple[Slot, Container]] = {}
-        self._once: set[Hashable] = set()
-
-    @property
-    def platform(self) -> str:
-        self.consult("platform")
-        return self._environment.platform
-
-    @property
-    def platform_start_method(self) -> str:
-        self.consult("start_method")
-        return self._environment.start_method
-
-    @property
-    def has_cuda(self) -> bool:
-        """A Mac stands for every machine without CUDA, so both sides of "if available" are run."""
-        self.consult("cuda")
-        return self._environment.platform != "macos"
-
-    def consult(self, aspect: str) -> None:
-        self.consulted.add(aspect)
-        caller = self.context.caller
-        is_called_here = caller and caller.site.file == self.entry_file and caller.site.at != NOWHERE
-        if is_called_here or self.frame.file == self.entry_file:
-            self.consulted_nearby.add(aspect)
+        self.frame = Frame(self.new(Scope, self.nowhere), self.new(Module, self.nowhere), TOP_LEVEL)
+        self.interpreters = Interpreters(self.frame)
 
     def site(self, at: int) -> Site:
         frame = self.frame
         return tuple.__new__(Site, (frame.file, frame.chunk, at))  # twice as quick as `Site(...)`
 
-    def emit(self, event: AnyEvent) -> AnyEvent:
+    def stamp(self, event: AnyEvent) -> AnyEvent:
         event.context, event.order, event.ranks = self.context, self.store.tick(), self.ranks
-        self.events.append(event)
         return event
 
-    def signal(self, site: Site, kind: str, subject: Value | None = None, text: str = "") -> None:
+    def emit(self, event: AnyEvent) -> AnyEvent:
+        self.log.events.append(self.stamp(event))
+        return event
+
+    def signal(self, site: Site, kind: Enum, subject: Value | None = None, text: str = "") -> None:
         self.emit(Signal(site, kind, subject, text))
 
     def first_time(self, *key: Hashable) -> bool:
-        seen = key in self._once
-        self._once.add(key)
+        seen = key in self.log.once
+        self.log.once.add(key)
         return not seen
 
     def new(self, kind: type[AnyHeap], site: Site) -> AnyHeap:
@@ -258,7 +251,7 @@ class Machine(ABC):
 
     def new_instance(self, site: Site, fact: Fact | None, **attributes: Value) -> Instance:
         instance = self.new(Instance, site)
-        self.made.append(instance)
+        self.log.made.append(instance)
         instance.fact = fact
         instance.cell.update(attributes.items())
         return instance
@@ -308,18 +301,21 @@ class Machine(ABC):
         position, outer_floor = len(store.trail), store.floor
         store.floor = store.tick()
         results, survivors, ranks = [], [], 0
+        raises = self.frame.raises
         for path in paths:
-            self.ranks, self.raised = entry_ranks, False
+            self.ranks, raised = entry_ranks, len(raises)
             result = path()
             changes = store.undo(position) if len(store.trail) > position else {}
             if result is not None:
                 results.append(result)
                 survivors.append(changes)
-            if result is not None or self.raised:
                 ranks |= self.ranks
+            # A rank that raises ends the whole job, so no other is left waiting for it.
+            for each in raises[raised:]:
+                ranks |= each
         store.floor = outer_floor
         store.merge(survivors)
-        self.ranks = ranks if results else entry_ranks
+        self.ranks = ranks & entry_ranks if results else entry_ranks
         if len(results) == 2 and results[0] is results[1]:
             return results[0]
         return join_all(results) if results else None
@@ -336,12 +332,11 @@ class Machine(ABC):
     @contextmanager
     def unrecorded(self) -> Iterator[None]:
         """Run code for its values alone: another entry answers for what it does."""
-        events, unfinished, executed, once = self.events, self.unfinished, self.executed, self._once
-        self.events, self.unfinished, self.executed, self._once = [], [], set(), set()
+        outer, self.log = self.log, Log(made=self.log.made)
         try:
             yield
         finally:
-            self.events, self.unfinished, self.executed, self._once = events, unfinished, executed, once
+            self.log = outer
 
     def invoke(self, receiver: Value, name: str, site: Site, *args: Value) -> Value:
         return self.call_method(receiver, name, Call(site, *args))

@@ -31,8 +31,8 @@ from torchmp_lint.analysis.values import (
     named,
     options,
 )
-from torchmp_lint.summary import ir
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import TOP_LEVEL, Site
 
 _BUILTINS = {name: External(f"builtins.{name}") for name in (*dir(builtins), "exit", "quit")}
 _SETTLED = frozenset({Unknown, Instance, Tensor, Sequence, Dictionary})
@@ -57,7 +57,7 @@ def external(m: Machine, name: str, parent: External | None = None) -> Value:
     name = m.knowledge.canonical(name)
     fact = m.knowledge.fact(name)
     if fact and fact.kind == "platform_value":
-        return Const(fact.options["values"][m.platform])
+        return Const(fact.options["values"][m.host.platform])
     if fact and fact.kind == "constant":
         return Const(fact.options["value"])
     is_module = fact is not None and fact.kind == "module_object"
@@ -92,10 +92,10 @@ def read_global(m: Machine, module: Module, name: str, site: Site) -> Value | No
         and m.context.process.kind != "reimport"
         and m.first_time("global", module.file, name)
     ):
-        m.emit(GlobalRead(Site(module.file, 0, 0), name))
+        m.emit(GlobalRead(Site(module.file, TOP_LEVEL, 0), name))
     in_parent = m.imports.parent.modules.get(module.file)
     expected = in_parent.cell.get(name, DELETED) if in_parent else DELETED
-    definition = m.global_sites.get((module.file, name))
+    definition = m.interpreters.global_sites.get((module.file, name))
     if definition and expected is not DELETED:
         if value is None and not m.context.catches("NameError"):
             m.emit(MissingName(site, name, definition))
@@ -165,5 +165,5 @@ def bind(m: Machine, name: str, value: Value, at: int) -> None:
 
 def bind_global(m: Machine, module: Module, name: str, value: Value, site: Site) -> None:
     if m.imports.parent is None and value != NONE:
-        m.global_sites.setdefault((module.file, name), site)
+        m.interpreters.global_sites.setdefault((module.file, name), site)
     m.store.write(module, name, named(value, name))

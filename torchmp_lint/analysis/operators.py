@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchmp_lint.analysis import constants, containers, names
-from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models.tensor_math import combine, has_tensor
+from torchmp_lint.analysis import constants, containers, hooks, names
+from torchmp_lint.analysis.machine import Machine
+from torchmp_lint.analysis.registry import METHODS
 from torchmp_lint.analysis.values import (
     FROM_INPUT,
     SMALL,
@@ -16,24 +16,22 @@ from torchmp_lint.analysis.values import (
     Sequence,
     Unknown,
     Value,
+    has_tensor,
     instances,
     integer,
     some_of,
     traits_of,
 )
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 
 def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
     names.dereference(m, left, site)
     names.dereference(m, right, site)
     if has_tensor(left) or has_tensor(right):
-        is_product = operator == "@"
-        return combine(
-            m, site, [left, right], parallel="large" if is_product else None, needs_dimensions=is_product
-        )
-    if operator == "+" and instances(left, "module_container"):
-        return m.invoke(left, "extend", site, right)
+        return hooks.operate_on_tensors.run(m, left, operator, right, site)
+    if operator == "+" and any((each.kind, "__add__") in METHODS for each in instances(left)):
+        return m.invoke(left, "__add__", site, right)
     if operator == "+" and (isinstance(left, Sequence) or isinstance(right, Sequence)):
         kind = left.kind if isinstance(left, Sequence) else "list"
         return m.new_sequence(site, containers.chained(m.iterate(left, site), m.iterate(right, site)), kind)
@@ -51,17 +49,13 @@ def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> 
         merged = m.new_dictionary(site, left.cell)
         containers.update(m, merged, right, site)
         return merged
-    if operator == "+" and instances(left, "dataset"):
-        return m.call(
-            names.external(m, "torch.utils.data.ConcatDataset"), Call(site, m.new_tuple(site, left, right))
-        )
     return constants.arithmetic(left, operator, right)
 
 
 def compare(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
     if operator in ("==", "!=", "<", "<=", ">", ">="):
         if has_tensor(left) or has_tensor(right):
-            return combine(m, site, [left, right], differentiable=False)
+            return hooks.operate_on_tensors.run(m, left, operator, right, site)
         traits = traits_of(left) | traits_of(right)
         if traits & FROM_INPUT and not traits & SMALL:
             return Unknown(traits=traits)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from torchmp_lint.analysis import containers, names
 from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import Parcel
+from torchmp_lint.analysis.events import Parcel, Reason
 from torchmp_lint.analysis.machine import Machine
 from torchmp_lint.analysis.values import (
     CLOSED,
@@ -17,6 +17,7 @@ from torchmp_lint.analysis.values import (
     NONE,
     NUMBER,
     OTHERS,
+    TOO_MANY,
     Bound,
     Const,
     Container,
@@ -26,11 +27,12 @@ from torchmp_lint.analysis.values import (
     Items,
     Key,
     Sequence,
+    Unknown,
     Value,
     options,
 )
+from torchmp_lint.knowledge.effects import Effect
 
-_MAX_PARCELS = 3_000
 _MAX_ROUTE = 120
 
 
@@ -39,7 +41,7 @@ def contents(m: Machine, roots: Mapping[str, Value | None], *, pickled: bool) ->
     waiting = deque(Parcel(value, route, None) for route, value in roots.items() if value is not None)
     parcels: list[Parcel] = []
     seen: set[Value] = set()
-    while waiting and len(parcels) < _MAX_PARCELS:
+    while waiting and len(parcels) < m.policy.parcels:
         parcel = waiting.popleft()
         choices = options(names.settle(parcel.value))
         for value in choices:
@@ -62,6 +64,10 @@ def contents(m: Machine, roots: Mapping[str, Value | None], *, pickled: bool) ->
             else:
                 parcels.append(found)
                 waiting.extend(inner._replace(is_choice=is_choice) for inner in _inside(m, found, pickled))
+    lost = waiting[0] if waiting else next((each for each in parcels if each.value is TOO_MANY), None)
+    if lost and pickled:
+        site = lost.slot.target if lost.slot else m.nowhere
+        m.policy.skip(m, site, lost.route, Reason.SIZE, Effect.MAKES_UNPICKLABLE.value)
     return parcels
 
 
@@ -89,7 +95,9 @@ def _inside(m: Machine, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
     if crowd is None and isinstance(value, Container):
         count = containers.stored(value).count
         crowd = value if count is None or count > MAX_EXACT_ITEMS else None
-    if isinstance(value, Bound):
+    if isinstance(value, Unknown) and value.additions:
+        yield parcel._replace(value=value.additions)
+    elif isinstance(value, Bound):
         yield Parcel(value.receiver, f"{route}.__self__", parcel.slot)
     elif isinstance(value, Dictionary):
         for key, entry in containers.entries(value):
@@ -132,7 +140,7 @@ def _attributes(m: Machine, instance: Instance, parcel: Parcel, pickled: bool) -
 def _dropped_on_some_path(instance: Instance, state: Heap, name: str) -> bool:
     """`if self.file: state["file"] = None` drops the file whenever there is one."""
     may_be_dropped = any(isinstance(option, Const) for option in options(state.cell[name]))
-    return state is not instance and may_be_dropped and name in instance.notes.get("state_writes", ())
+    return state is not instance and may_be_dropped and name in instance.notes.state_writes
 
 
 def _ask(m: Machine, instance: Instance) -> Value:
@@ -145,7 +153,9 @@ def _ask(m: Machine, instance: Instance) -> Value:
             return m.invoke(instance, "__reduce__", instance.site)
         position = len(m.store.trail)
         state = m.invoke(instance, "__getstate__", instance.site)
-        instance.notes["state_writes"] = {key for _, key, old in m.store.trail[position:] if old is not None}
+        instance.notes.state_writes = frozenset(
+            key for _, key, old in m.store.trail[position:] if old is not None
+        )
         return m.new_dictionary(instance.site, state.cell) if isinstance(state, Dictionary) else state
 
     with m.unrecorded():

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from enum import Enum
 from functools import cached_property
 from typing import TypeVar, cast
 
 from torchmp_lint.analysis.events import (
+    Action,
     Event,
     Iteration,
     Parcel,
     Process,
     Send,
     Signal,
+    Skip,
     Start,
 )
+from torchmp_lint.analysis.host import Aspect
 from torchmp_lint.analysis.machine import Machine
 from torchmp_lint.analysis.pickling import contents
 from torchmp_lint.analysis.values import NONE, External, Instance, Unknown, Value, instances, options
 from torchmp_lint.source.file import is_notebook_name
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 SPAWNED = ("spawn", "forkserver")
@@ -31,13 +35,11 @@ class Program:
         self._machine = machine
         self._windows_named = windows_named
         self.strict = strict
-        self.entry_file = machine.entry_file
-        self.is_notebook = is_notebook_name(machine.entry_file)
-        self.is_complete = not machine.missed_boundary
-        """Whether every call that matters was followed. A rule that reports an absence needs this."""
+        self.entry_file = machine.entry.file
+        self.is_notebook = is_notebook_name(machine.entry.file)
         self._events: dict[type, list[Event]] = defaultdict(list)
-        self._signals: dict[str, list[Signal]] = defaultdict(list)
-        for event in machine.events:
+        self._signals: dict[Enum, list[Signal]] = defaultdict(list)
+        for event in machine.log.events:
             self._events[type(event)].append(event)
             if isinstance(event, Signal):
                 self._signals[event.kind].append(event)
@@ -45,12 +47,20 @@ class Program:
     @property
     def on_windows(self) -> bool:
         """Whether this run is on Windows, and the user runs on Windows or asked about it."""
-        return self._windows_named and self._machine.platform == "windows"
+        return self._windows_named and self._machine.host.platform == "windows"
 
     @property
     def fell_back_to_cpu(self) -> bool:
         """Whether the program asked for CUDA in this run and was told that there is none."""
-        return "cuda" in self._machine.consulted and not self._machine.has_cuda
+        return Aspect.CUDA in self._machine.host.consulted and not self._machine.host.has_cuda
+
+    @property
+    def skips(self) -> list[Skip]:
+        return list(self._machine.work.skips.values())
+
+    def may_hide(self, effects: int, process: Process | None = None) -> bool:
+        """Whether code with these effects was skipped. A rule that reports an absence must ask this."""
+        return any(skip.effects & effects and process in (None, skip.process) for skip in self.skips)
 
     def events(self, kind: type[AnyEvent], process: Process | None = None) -> list[AnyEvent]:
         """The events of one kind in order. A child's import of the script is left out unless named."""
@@ -65,7 +75,7 @@ class Program:
             event for event in cast("list[AnyEvent]", self._events[kind]) if event.process.kind == "reimport"
         ]
 
-    def signals(self, *kinds: str, process: Process | None = None) -> list[Signal]:
+    def signals(self, *kinds: Enum, process: Process | None = None) -> list[Signal]:
         return [
             signal for kind in kinds for signal in self._signals[kind] if process in (None, signal.process)
         ]
@@ -94,7 +104,7 @@ class Program:
     def replicated(self) -> dict[Instance | None, Site]:
         """Each module under `DataParallel`, and where it is wrapped. `None` is a model not identified."""
         wrapped: dict[Instance | None, Site] = {}
-        for signal in self.signals("replicate"):
+        for signal in self.signals(Action.REPLICATE):
             subject = signal.subject or NONE
             if not instances(subject):
                 wrapped.setdefault(None, signal.site)
@@ -121,7 +131,7 @@ class Program:
         """What this run shows about the project, for other entries' hazards to depend on."""
         return {
             self.loaded_fact(d)
-            for signal in self.signals("loaded")
+            for signal in self.signals(Action.LOADED)
             for d in instances(signal.subject, "dataset")
             if d.cls
         }

@@ -1,11 +1,12 @@
-"""Decide which other environments a run stands for. The dearer the run, the more a repeat must promise."""
+"""Decide which other environments a run stands for, so that it is repeated only where it could differ."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
 from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import CudaUse, ParallelWork, Send, Start, StartMethodClash, Transfer
+from torchmp_lint.analysis.events import Action, CudaUse, Reason, Send, Start, StartMethodClash, Transfer
+from torchmp_lint.analysis.host import Aspect
 from torchmp_lint.analysis.machine import Machine
 from torchmp_lint.analysis.models.loaders import worker_count
 from torchmp_lint.analysis.process_state import CUDA_STARTED
@@ -14,85 +15,65 @@ from torchmp_lint.analysis.unpicklable import why_unpicklable
 from torchmp_lint.analysis.values import Class, Function, Instance, Tensor, Value, instances
 from torchmp_lint.finding import Environment
 
-_SMALL_TICKS = 300
-_LARGE_TICKS = 2_000
 _PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 
 
-class Reruns:
-    """What one entry's runs have shown so far."""
+def stood_for(
+    m: Machine, program: Program, waiting: list[Environment], *, has_hazards: bool
+) -> list[Environment]:
+    """Those of `waiting` that need no run after this one, which was made in the first of them.
 
-    def __init__(self) -> None:
-        self.needs_detail = False
-        """Whether there is a hazard, of which users are told where it occurs."""
-        self.is_large = False
-        self._is_first = True
-
-    def stood_for(self, m: Machine, program: Program, waiting: list[Environment]) -> list[Environment]:
-        """Those of `waiting` that need no run after this one, which was made in the first of them."""
-        is_first, self._is_first = self._is_first, False
-        ticks = m.store.clock - m.began
-        self.is_large = self.is_large or ticks > _LARGE_TICKS
-        if is_first and not self._may_vary(m, program):
-            return waiting
-        aspects, roughly = set(m.consulted), self.is_large
-        if m.store.clock > _SMALL_TICKS and not self.needs_detail:
-            roughly = True
-            if not (_has_idle_loader(program) or any(start.chosen_at for start in program.forks)):
-                aspects &= {"start_method", *(() if self.is_large else m.consulted_nearby)}
-            if is_first and not _spawning_may_matter(m, program):
-                aspects.discard("start_method")
-        if roughly and _meets_server_state(m, program):
-            roughly = False
-        elif roughly and (self.is_large or not _has_idle_loader(program)):
-            aspects.discard("cuda")
-        return [other for other in waiting if _agree(waiting[0], other, aspects, roughly)]
-
-    def _may_vary(self, m: Machine, program: Program) -> bool:
-        """Whether another platform or start method could bring other hazards at all."""
-        if any(program.events(kind) or program.reimported(kind) for kind in (Start, Send, StartMethodClash)):
-            return True
-        if any(transfer.context.serving for transfer in program.events(Transfer)):
-            return True
-        if m.consulted - {"start_method"} and _has_idle_loader(program):
-            return True
-        return m.is_script and "platform" in m.consulted and m.store.clock <= _SMALL_TICKS
+    A small run is repeated wherever something that it consulted differs. A large one is repeated only where
+    its boundaries show that the difference may matter, and the rest is recorded as skipped.
+    """
+    aspects = set(m.host.consulted)
+    if not _sends_or_starts(program) and not (m.entry.is_program or _has_idle_loader(program)):
+        aspects &= {Aspect.PLATFORM}
+    exact = [other for other in waiting if _agree(waiting[0], other, aspects, roughly=False)]
+    if m.policy.repeats_exactly(m, has_hazards=has_hazards):
+        return exact
+    is_idle, roughly = _has_idle_loader(program), not _meets_server_state(m, program)
+    if not has_hazards:
+        if not (is_idle or any(start.chosen_at for start in program.forks)):
+            aspects.discard(Aspect.PLATFORM)
+        if not _spawning_may_matter(m, program):
+            aspects.discard(Aspect.START_METHOD)
+    if roughly and not is_idle:
+        aspects.discard(Aspect.CUDA)
+    alike = [other for other in waiting if _agree(waiting[0], other, aspects, roughly=roughly)]
+    for other in alike:
+        if other not in exact:
+            m.policy.skip(m, m.nowhere, f"{other.start_method} on {other.platform}", Reason.ENVIRONMENT, 0)
+    return alike
 
 
-def needs_full_run(m: Machine, sketch: Program, *, found_hazards: bool) -> bool:
-    """Whether what a sketch skipped may decide a finding."""
-    if not (m.cut_corners or m.budget_spent):
-        return False
-    if found_hazards:
-        return True
-    if m.is_script and not m.is_test:
-        acts = sketch.events(Start) or sketch.signals("loader", "replicate")
-        return bool(acts or m.missed_boundary)
-    # What these children do fails if the parent, in a call that was skipped, did so too.
-    return any(sketch.events(kind, start.child) for start in sketch.forks for kind in (CudaUse, ParallelWork))
-
-
-def _agree(own: Environment, other: Environment, aspects: Collection[str], roughly: bool) -> bool:
+def _agree(own: Environment, other: Environment, aspects: Collection[Aspect], *, roughly: bool) -> bool:
     """`roughly` overlooks how `forkserver` differs from `spawn`."""
     both_fork_or_not = (own.start_method == "fork") == (other.start_method == "fork")
     same = {
-        "platform": own.platform == other.platform,
-        "start_method": both_fork_or_not if roughly else own.start_method == other.start_method,
-        "cuda": (own.platform == "macos") == (other.platform == "macos"),
+        Aspect.PLATFORM: own.platform == other.platform,
+        Aspect.START_METHOD: both_fork_or_not if roughly else own.start_method == other.start_method,
+        Aspect.CUDA: (own.platform == "macos") == (other.platform == "macos"),
     }
     return all(same[aspect] for aspect in aspects)
 
 
+def _sends_or_starts(program: Program) -> bool:
+    if any(program.events(kind) or program.reimported(kind) for kind in (Start, Send, StartMethodClash)):
+        return True
+    return any(transfer.context.serving for transfer in program.events(Transfer))
+
+
 def _has_idle_loader(program: Program) -> bool:
     """A loader that is told to have no workers here may have some where the program takes another branch."""
-    loaders = (loader for signal in program.signals("loader") for loader in instances(signal.subject))
+    loaders = (loader for signal in program.signals(Action.LOADER) for loader in instances(signal.subject))
     return any("num_workers" in loader.cell and worker_count(loader) == 0 for loader in loaders)
 
 
 def _spawning_may_matter(m: Machine, program: Program) -> bool:
     """Spawning imports the script again and pickles what forking inherits. Plain values survive that."""
     starts = program.events(Start)
-    if any(start.method != "fork" for start in starts) or (starts and m.is_script):
+    if any(start.method != "fork" for start in starts) or (starts and m.entry.is_program):
         return True
     return not all(_is_plain(parcel.value) for start in starts for parcel in start.held)
 
@@ -107,7 +88,7 @@ def _is_plain(value: Value) -> bool:
 
 def _meets_server_state(m: Machine, program: Program) -> bool:
     """Whether a child uses what the script's import made, which a `forkserver` would share."""
-    starts_cuda = any(CUDA_STARTED in imports.state.cell for imports in m.reimports.values())
-    handles = (handle for signal in program.signals("use") for handle in instances(signal.subject))
+    starts_cuda = any(CUDA_STARTED in imports.state.cell for imports in m.interpreters.spawned.values())
+    handles = (handle for signal in program.signals(Action.USE) for handle in instances(signal.subject))
     uses_cuda = any(use.process.start for use in program.events(CudaUse))
     return (starts_cuda and uses_cuda) or any(handle.process.kind == "reimport" for handle in handles)

@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Any
+from copy import copy
+from typing import TypeVar
 
 from torchmp_lint.analysis.machine import Machine
 
-_LASTING = ("consulted", "consulted_nearby")
-"""What was put off is done only once, so what it consulted holds for every later run."""
+Record = TypeVar("Record")
 
 
 class Snapshot:
+    """The host is left out: what was put off is done only once, so what it consulted holds for later runs."""
+
     def __init__(self, m: Machine) -> None:
         self._machine = m
-        self._fields = _copied({name: value for name, value in vars(m).items() if name not in _LASTING})
-        self._instances = [(instance, _copied(instance.notes), dict(instance.slots)) for instance in m.made]
+        self._records = _copied(m.log), _copied(m.work), _copied(m.passes), _copied(m.interpreters)
+        self._place = m.context, m.frame, m.state, m.imports, m.ranks
+        self._instances = [(each, copy(each.notes), dict(each.slots)) for each in m.log.made]
         self._position = len(m.store.trail)
         m.store.open()
 
     def restore(self) -> Machine:
-        m = self._machine
+        m, (log, work, passes, interpreters) = self._machine, self._records
         m.store.undo(self._position, everything=True)
         m.store.open()
-        vars(m).update(_copied(self._fields))
+        m.log, m.work, m.passes = _copied(log), _copied(work), _copied(passes)
+        m.interpreters = _copied(interpreters)
+        m.context, m.frame, m.state, m.imports, m.ranks = self._place
         for instance, notes, slots in self._instances:
-            instance.notes, instance.slots = _copied(notes), dict(slots)
-        m.began = m.store.clock
+            instance.notes, instance.slots = copy(notes), dict(slots)
         return m
 
 
-def _copied(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value.copy() if type(value) in (dict, list, set) else value for name, value in fields.items()
-    }
+def _copied(record: Record) -> Record:
+    """A copy that shares none of its own lists, sets and dictionaries."""
+    twin = copy(record)
+    for name, value in vars(record).items():
+        if type(value) in (dict, list, set):
+            setattr(twin, name, value.copy())
+    return twin

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from torchmp_lint.analysis import containers, definitions, imports, loops, names, operators
+from torchmp_lint.analysis import cleanup, containers, definitions, hooks, imports, loops, names, operators
 from torchmp_lint.analysis.branches import branch
 from torchmp_lint.analysis.events import Access, Departure
 from torchmp_lint.analysis.frames import leave
 from torchmp_lint.analysis.machine import Machine
-from torchmp_lint.analysis.models import distributed
-from torchmp_lint.analysis.models.unknown_calls import TRANSFORM_NAMES, holds_code, unknown_dataset
+from torchmp_lint.analysis.ranks import as_seen
 from torchmp_lint.analysis.values import (
     BUFFER,
     DELETED,
+    NEVER,
     NONE,
     PARAMETER,
     PRIVATE,
     UNKNOWN,
     Const,
-    Instance,
     Items,
     Sequence,
     Unknown,
@@ -33,13 +31,12 @@ from torchmp_lint.analysis.values import (
     some_of,
     traits_of,
 )
-from torchmp_lint.summary import ir
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
 
 
 def run_block(m: Machine, block: ir.Block) -> bool:
-    for node in block:
-        m.steps += 1
+    for node in block:  # noqa: SIM110 - `all` would add a generator to the hottest loop
         if not _STATEMENTS[type(node)](m, node):
             return False
     return True
@@ -57,15 +54,14 @@ def assign(m: Machine, target: ir.Expr, value: Value, source: Site) -> None:
         if (
             isinstance(owner, Unknown)
             and isinstance(target.base, ir.Name)
-            and target.name in TRANSFORM_NAMES
-            and holds_code(value)
+            and (known := hooks.identify_by_attribute.run(m, target.name, value, m.site(target.base.at)))
         ):
-            owner = unknown_dataset(m, m.site(target.base.at), {})
+            owner = known
             assign(m, target.base, owner, source)
         m.set_attribute(owner, target.name, value, m.site(target.at), source)
     elif isinstance(target, ir.Subscript):
         base, site = m.evaluate(target.base), m.site(target.at)
-        read = m.events[-1] if m.events and isinstance(target.base, ir.Attribute) else None
+        read = m.log.events[-1] if m.log.events and isinstance(target.base, ir.Attribute) else None
         containers.set_item(m, base, m.evaluate(target.key), value, site)
         if (
             traits_of(base) & PRIVATE
@@ -110,7 +106,7 @@ def _assign(m: Machine, node: ir.Assign) -> bool:
     first = node.targets[0]
     if (
         m.frame.scope is m.frame.module
-        and m.imports.eager == "none"
+        and not m.imports.is_eager
         and isinstance(node.value, (ir.Call, ir.Display, ir.DictDisplay))
         and isinstance(first, ir.Name)
         and len(node.targets) == 1
@@ -121,8 +117,10 @@ def _assign(m: Machine, node: ir.Assign) -> bool:
         )
         return True
     value = m.evaluate(node.value)
+    if value is NEVER and isinstance(node.value, ir.Yield):
+        return False
     if not m.ranks:
-        value = distributed.as_seen(m, value)
+        value = as_seen(m, value)
     for target in node.targets:
         if type(target) is ir.Name:
             names.bind(m, target.name, value, target.at)
@@ -151,17 +149,21 @@ def _update(m: Machine, node: ir.Update) -> bool:
     new = operators.binary(m, old, node.operator, operand, site)
     if not traits_of(old) & (BUFFER | PARAMETER):
         assign(m, node.target, new, site)
-        if m.events and isinstance(write := m.events[-1], Access) and isinstance(node.target, ir.Attribute):
+        if (
+            m.log.events
+            and isinstance(write := m.log.events[-1], Access)
+            and isinstance(node.target, ir.Attribute)
+        ):
             write.accumulates = write.name == node.target.name
     return True
 
 
 def _evaluate(m: Machine, node: ir.Evaluate) -> bool:
-    m.evaluate(node.value)
-    if not m.exiting:
+    if m.evaluate(node.value) is not NEVER:
         return True
-    m.exiting, m.raised = False, True
-    leave(m, UNKNOWN)
+    if not isinstance(node.value, ir.Yield):
+        m.frame.raises.append(m.ranks)
+        leave(m, UNKNOWN)
     return False
 
 
@@ -174,16 +176,17 @@ def _delete(m: Machine, node: ir.Delete) -> bool:
 def _jump(m: Machine, node: ir.Jump) -> bool:
     site = m.site(node.at)
     if node.kind == "return":
-        value = NONE if node.value is None else distributed.as_seen(m, m.evaluate(node.value))
+        value = NONE if node.value is None else as_seen(m, m.evaluate(node.value))
         if m.ranks and m.ranks != m.frame.ranks:
             m.emit(Departure(site, "return", None, tuple(inner.loop for inner in m.frame.loops)))
         for inner in m.frame.loops:
             inner.loop.breaks = True
         m.frame.returned_at = site
         leave(m, value)
-    elif node.kind != "raise":
+    elif node.kind == "raise":
+        m.frame.raises.append(m.ranks)
+    else:
         loops.leave_loop(m, node.kind, site)
-    m.raised = node.kind == "raise"
     return False
 
 
@@ -195,42 +198,6 @@ def _if(m: Machine, node: ir.If) -> bool:
     return branch(m, node.test, condition, then, otherwise) is not None
 
 
-def _choice(m: Machine, node: ir.Choice) -> bool:
-    m.evaluate(node.subject)
-    return m.either(*(partial(_path, m, block) for block in (*node.blocks, ()))) is not None
-
-
-def _try(m: Machine, node: ir.Try) -> bool:
-    with m.within(caught=m.context.caught + node.caught):
-        alive = run_block(m, node.body)
-    # A handler starts from the state after the whole body: what may have happened counts as happened.
-    blocks = [node.otherwise, *node.handlers] if alive else node.handlers
-    alive = bool(blocks) and m.either(*(partial(_path, m, block) for block in blocks)) is not None
-    return run_block(m, node.final) and alive
-
-
-def _with(m: Machine, node: ir.With) -> bool:
-    with ExitStack() as stack:
-        for expression, target, at in node.items:
-            manager, site = m.evaluate(expression), m.site(at)
-            for instance in instances(manager):
-                if changes := instance.notes.get("context"):
-                    stack.enter_context(m.within(**changes))
-                stack.callback(m.invoke, instance, "__exit__", site, NONE, NONE, NONE)
-            entered = join_all(_enter(m, option, site) for option in options(manager))
-            if target is not None:
-                assign(m, target, entered, site)
-        return run_block(m, node.body)
-
-
-def _enter(m: Machine, manager: Value, site: Site) -> Value:
-    if isinstance(manager, Sequence):
-        return m.iterate(manager, site).element
-    if isinstance(manager, Instance) and manager.cls and definitions.find(manager.cls, "__enter__"):
-        return m.invoke(manager, "__enter__", site)
-    return manager
-
-
 _STATEMENTS: dict[type, Callable[[Machine, Any], bool]] = {
     ir.Assign: _assign,
     ir.Annotated: _annotated,
@@ -239,9 +206,8 @@ _STATEMENTS: dict[type, Callable[[Machine, Any], bool]] = {
     ir.Delete: _delete,
     ir.Jump: _jump,
     ir.If: _if,
-    ir.Choice: _choice,
-    ir.Try: _try,
-    ir.With: _with,
+    ir.Try: cleanup.run_try,
+    ir.With: cleanup.run_with,
     ir.For: loops.run_for,
     ir.While: loops.run_while,
     ir.Import: imports.run_import,

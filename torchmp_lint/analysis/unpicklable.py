@@ -33,7 +33,7 @@ def why_unpicklable(value: Value, purpose: str) -> Refusal | None:
         if value.kind.startswith("dict_"):
             view = value.kind.removeprefix("dict_")
             return Refusal(f"a `.{view}()` view", f"cannot pickle '{value.kind}' object", f"dict.{view}")
-    if not isinstance(value, Instance) or value.fact is None or value.notes.get("is_array"):
+    if not isinstance(value, Instance) or value.fact is None or value.notes.is_array:
         return None
     name, made_by = value.fact.short_name, value.fact.name.removeprefix("builtins.")
     if error := value.option("error") or (purpose == "start" and value.option("spawn_error")):
@@ -46,6 +46,6 @@ def why_unpicklable(value: Value, purpose: str) -> Refusal | None:
             "Pickling an AuthenticationString object is disallowed for security reasons",
             made_by,
         )
-    if "method" in value.notes and purpose != "start":
+    if value.notes.method is not None and purpose != "start":
         return Refusal(f"a multiprocessing `{name}`", f"{name} {_INHERITANCE_ONLY}", made_by)
     return None

@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from torchmp_lint.analysis.notes import Notes
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary import ir
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
 
 if TYPE_CHECKING:
     from torchmp_lint.analysis.events import Process
@@ -77,6 +78,30 @@ class Unknown(Value):
     hint: str = ""
     """The name of the parameter, attribute or key that it came from."""
     traits: int = 0
+    additions: Dictionary | None = None
+    """For data that was loaded from a file, what the program has put into it."""
+
+
+class Member:
+    """What the `Const` of an enum's member holds. One of an `IntEnum` or `StrEnum` equals its plain value."""
+
+    def __init__(self, cls: Class, name: str, value: Value, is_plain: bool) -> None:
+        self.cls, self.name, self.value, self.is_plain = cls, name, value, is_plain
+        self._key = constant(value) if is_plain else (cls.site, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._key == (other._key if isinstance(other, Member) else other))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __bool__(self) -> bool:
+        return bool(self._key)
+
+    def __str__(self) -> str:
+        return str(self._key) if self.is_plain else f"{self.cls.qualname}.{self.name}"
+
+    __repr__ = __str__
 
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)
@@ -247,6 +272,8 @@ class Function(Heap):
     remembers = False
     by_value = False
     parallel = False
+    makes: Fact | None = None
+    """What calling a generator function gives, if a decorator such as `contextmanager` changed that."""
     grad_enabled: bool | None = None
 
 
@@ -262,6 +289,9 @@ class Class(Heap):
     is_record = False
     """Whether its constructor fills its `fields`, as a dataclass's does."""
     is_tuple = False
+    library_bases: frozenset[str] = frozenset()
+    members: tuple[Const, ...] = ()
+    """Those of an enum."""
 
 
 class Instance(Heap):
@@ -276,8 +306,7 @@ class Instance(Heap):
     def __init__(self, born: int, site: Site, process: Process) -> None:
         super().__init__(born, site, process)
         self.slots: dict[str, Slot] = {}
-        self.notes: dict[str, Any] = {}
-        """What models remember about it, whichever branch ran."""
+        self.notes = Notes()
 
     @property
     def kind(self) -> str:
@@ -331,6 +360,12 @@ NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 DELETED = Const(Key("deleted"))
 EMPTY = Items(())
 ANYTHING = Items((UNKNOWN,), exact=False)
+NEVER = Unknown("<never>")
+"""The value of an expression after which the code does not go on, such as `sys.exit()`."""
+AUTO = Unknown("<auto>", SMALL)
+"""`enum.auto()`, until its class gives it a value."""
+TOO_MANY = Unknown("<too many>")
+"""In a union, the alternatives for which there was no room."""
 
 
 def options(value: Value) -> tuple[Value, ...]:
@@ -349,7 +384,12 @@ def traits_of(value: Value) -> int:
 
 def constant(value: Value | None) -> Any:
     """The one Python value that this is, or else `None`."""
-    return value.value if isinstance(value, Const) else None
+    plain = value.value if isinstance(value, Const) else None
+    return (
+        plain.value.value
+        if type(plain) is Member and plain.is_plain and isinstance(plain.value, Const)
+        else plain
+    )
 
 
 def integer(value: Value | None) -> int | None:
@@ -364,16 +404,19 @@ def instances(value: Value | None, *kinds: str) -> list[Instance]:
     return [option for option in found if option.kind in kinds] if kinds else found
 
 
-def may_matter(argument: Value) -> bool:
-    """A call that is handed code, a dataset or a model may be the one that sends or moves it."""
-    return isinstance(argument, Function) or any(
-        each.kind == "dataset" or each.is_module for each in instances(argument)
-    )
+def has_tensor(value: Value) -> bool:
+    return type(value) is Tensor or (type(value) is Union and any(type(o) is Tensor for o in value.options))
+
+
+def member_of(value: Value) -> Member | None:
+    return value.value if isinstance(value, Const) and type(value.value) is Member else None
 
 
 def named(value: Value, name: str) -> Value:
     """An unknown value takes the first name that it is given, which is all there is to tell what it is."""
-    return Unknown(name, value.traits) if type(value) is Unknown and not value.hint else value
+    return (
+        Unknown(name, value.traits, value.additions) if type(value) is Unknown and not value.hint else value
+    )
 
 
 def join(left: Value, right: Value) -> Value:
@@ -399,8 +442,10 @@ def join_all(values: Iterable[Value]) -> Value:
             merged[value] = None
     if len(merged) > _MAX_CONSTANTS:
         merged = _thinned(merged)
+    if len(merged) > _MAX_OPTIONS:
+        merged = _bounded(merged)
     if len(merged) > 1:
-        return Union(tuple(merged)[:_MAX_OPTIONS])
+        return Union(tuple(merged))
     return next(iter(merged), UNKNOWN)
 
 
@@ -415,11 +460,24 @@ def _thinned(values: Iterable[Value]) -> dict[Value, None]:
         ):
             value = NUMBER
         if isinstance(value, Unknown):
-            kept.setdefault(value.traits, value)
+            kept.setdefault((value.traits, value.additions), value)
         elif isinstance(value, Tensor):
             kept.setdefault((value.device, value.traits, value.stray), value)
         else:
             kept[value] = value
+    return dict.fromkeys(kept.values())
+
+
+def _bounded(values: Iterable[Value]) -> dict[Value, None]:
+    """Keep the first few, and of the rest one function, class or object for each place in the code."""
+    kept: dict[Hashable, Value] = {}
+    for number, value in enumerate(values):
+        if number < _MAX_OPTIONS:
+            kept[value] = value
+        elif isinstance(value, (Function, Class, Instance)):
+            kept.setdefault((value.site, getattr(value, "cls", None)), value)
+        else:
+            kept[TOO_MANY] = TOO_MANY
     return dict.fromkeys(kept.values())
 
 

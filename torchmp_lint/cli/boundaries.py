@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 
 from torchmp_lint import engine
-from torchmp_lint.cli import terminal
+from torchmp_lint.cli import WRONG_CALL_OR_CRASH, terminal
 from torchmp_lint.cli.options import Parser, add_project_options, settings_from
 from torchmp_lint.report.boundaries import render
+from torchmp_lint.report.summary import render_problems
 
 
 def run(argv: list[str]) -> int:
@@ -21,7 +22,7 @@ def run(argv: list[str]) -> int:
     add_project_options(parser)
     options = parser.parse(argv, "paths")
     context = terminal.context_for(sys.stdout, options.color)
-    terminal.write(
-        sys.stdout, render(engine.boundaries(options.paths or ["."], settings_from(options)), context)
-    )
-    return 0
+    reports, problems = engine.Checker().boundaries(options.paths or ["."], settings_from(options))
+    terminal.write(sys.stdout, render(reports, context))
+    terminal.write(sys.stderr, render_problems(problems, terminal.context_for(sys.stderr, options.color)))
+    return WRONG_CALL_OR_CRASH if any(problem.is_internal for problem in problems) else 0

@@ -56,8 +56,9 @@ class _Run:
             return self._report(CheckResult(problems=(problem,)), sys.stderr if echoes else sys.stdout)
         if options.fix or options.diff:
             return self._fix()
+        checker = engine.Checker()
         with terminal.progress() as progress:
-            result = engine.check(
+            result = checker.check(
                 self.paths, self.settings, overlays=self.overlays or None, progress=progress
             )
         if options.write_baseline:
@@ -66,7 +67,9 @@ class _Run:
         if result.findings and self._shows_fixes():
             from torchmp_lint import fixes
 
-            result = fixes.mark_fixable(result, self.settings, self.overlays or None, paths=self.paths)
+            result = fixes.mark_fixable(
+                result, self.settings, self.overlays or None, paths=self.paths, checker=checker
+            )
         return self._report(result, sys.stdout)
 
     def _take_input(self) -> FileProblem | None:

@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
@@ -17,7 +18,11 @@ from torchmp_lint.version import __version__
 Rows = dict[str, Any]
 _ROWS_TO_A_CHANGE = 20
 _UNUSED_SECONDS = 30 * 24 * 3600
-_DECIDING_FOLDERS = ("source", "summary", "knowledge", "analysis", "analysis/models", "rules", "engine")
+FILES, PROJECTS, FIXES = "files", "projects", "fixes"
+"""The cache's folders."""
+_READING = ("source", "syntax")
+_CHECKING = (*_READING, "knowledge", "project", "analysis", "rules", "engine")
+_DECIDING_CODE = {FILES: _READING, PROJECTS: _CHECKING, FIXES: (*_CHECKING, "fixes")}
 
 
 def cache_folder() -> Path:
@@ -34,17 +39,23 @@ def digest(*parts: object) -> str:
 
 
 @cache
-def tool_digest(is_summary: bool = False) -> str:
-    """Changes with the version, and with any edit to a checkout of the tool."""
-    folders = ("source", "summary") if is_summary else _DECIDING_FOLDERS
+def tool_digest(kind: str) -> str:
+    """Changes with the version, and with any edit to the code that decides what one of the folders holds."""
     package = os.path.dirname(os.path.dirname(__file__))
-    files = [entry for folder in folders for entry in os.scandir(f"{package}/{folder}") if entry.is_file()]
-    stamps = sorted((entry.name, entry.stat().st_mtime_ns, entry.stat().st_size) for entry in files)
+    stamps = sorted(stamp for folder in _DECIDING_CODE[kind] for stamp in _stamps(f"{package}/{folder}"))
     return digest(__version__, sys.version_info[:2], stamps)
 
 
+def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+    for entry in os.scandir(folder):
+        if entry.is_file():
+            yield entry.name, entry.stat().st_mtime_ns, entry.stat().st_size
+        elif entry.name != "__pycache__":
+            yield from _stamps(entry.path)
+
+
 def _checksum(name: str, payload: str) -> str:
-    return digest(tool_digest(name.startswith("summaries/")), name, payload)
+    return digest(tool_digest(name.partition("/")[0]), name, payload)
 
 
 def load(name: str) -> Any:
@@ -97,7 +108,7 @@ class Tables:
 def _changed(old: Rows, new: Rows) -> Rows:
     """`None` stands for a row that has gone."""
     return dict.fromkeys(old.keys() - new.keys()) | {
-        key: row for key, row in new.items() if row != old.get(key)
+        key: row for key, row in new.items() if row is not old.get(key) and row != old.get(key)
     }
 
 
@@ -108,7 +119,6 @@ def prune() -> None:
         if stamp.exists() and now - stamp.stat().st_mtime < 24 * 3600:
             return
         stamp.touch()
-        for kind in ("projects", "summaries"):
-            for path in (cache_folder() / kind).glob("[0-9a-f]" * 24 + ".*"):
-                if now - path.stat().st_mtime > _UNUSED_SECONDS:
-                    path.unlink()
+        for path in cache_folder().glob("*/" + "[0-9a-f]" * 24 + ".*"):
+            if now - path.stat().st_mtime > _UNUSED_SECONDS:
+                path.unlink()

@@ -37,24 +37,32 @@ def windows_matters(settings: Settings) -> bool:
 
 
 def consequence(
-    outcome: str, methods: dict[Environment, str | None], checked: Collection[Environment]
+    outcome: str | None,
+    methods: dict[Environment, str | None],
+    checked: Collection[Environment],
+    *,
+    says_where: bool,
 ) -> str:
-    """Say where a hazard occurs, given the start method that brings it about in each such environment."""
+    """Say where a hazard occurs, given the start method that brings it about in each such environment.
+
+    `outcome` is `None` if the program simply fails. With `says_where`, it names its platform itself.
+    """
+    verb = outcome or "fails"
     chosen = [
         method for environment, method in methods.items() if method and method != environment.start_method
     ]
     if chosen:
-        return f"{outcome} under {chosen[0]}, which this program chooses"
+        return f"{verb} under {chosen[0]}, which this program chooses"
     is_everywhere = len(methods) == len(checked) and (
         None in methods.values() or len(checked) == len(_DEFAULTS)
     )
-    if is_everywhere or "Windows" in outcome:
-        return "fails under every start method" if outcome == "fails" else outcome
+    if is_everywhere or says_where:
+        return outcome or "fails under every start method"
     places: dict[str, list[str]] = {}
     for environment in (environment for environment in checked if environment in methods):
         places.setdefault(environment.start_method, []).append(
             _DEFAULTS.get(environment, environment.platform)
         )
-    return f"{outcome} under " + " and ".join(
+    return f"{verb} under " + " and ".join(
         f"{method} ({', '.join(names)})" for method, names in places.items()
     )

@@ -2,95 +2,134 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
+from torchmp_lint.engine.files import Files
 from torchmp_lint.finding import Environment, Finding, Location, Related
-from torchmp_lint.source.project import is_test_file
+from torchmp_lint.project.plan import FilePlan
+from torchmp_lint.syntax.places import NOWHERE, TOP_LEVEL
 
-_EXAMPLES = re.compile(r"(?:.*/)?(?:examples?|demos?|tutorials?)/")
+Place = list[Any]
+"""A site's three fields, and perhaps its span within the chunk. Neither changes when other code moves."""
+
+
+class StoredFinding(TypedDict):
+    finding: dict[str, Any]
+    """The fields of a `Finding`, with places for locations."""
+    unless: list[str]
+    """The facts that drop it when another entry shows one to hold."""
+
+
+class StoredBoundary(TypedDict):
+    label: str
+    place: Place
+    methods: list[str]
+    crossings: list[tuple[str, Place | None]]
+    lost: list[tuple[str, Place | None]]
+
+
+class EntryResult(TypedDict):
+    kind: str
+    name: str
+    chunk: str
+    is_whole: bool
+    """Whether no call was skipped for want of budget."""
+    covers: dict[str, str]
+    """The chunks that it ran, by file, with a space before and after each."""
+    facts: list[str]
+    pins: list[str]
+    """The facts that say under which start method each file that it ran is used."""
+    findings: list[StoredFinding]
+    boundaries: list[StoredBoundary]
+    skips: list[tuple[str, Place | None]]
 
 
 class FileResult(NamedTuple):
-    entries: list[dict[str, Any]]
+    entries: list[EntryResult]
     problems: dict[str, str]
-    read: dict[str, str]
-    """The digest of each file that it depends on."""
-    asked: str
-    """The module names that it looked for, found or not."""
-    leading: dict[str, bool]
-    """Whether each name that it asked about led to a boundary."""
-    failure: str = ""
-    """An internal error that stopped it."""
+    """The files that it needed and could not read."""
+    failures: list[str]
+    """The internal errors that stopped some of its entries."""
 
 
-def encode_finding(root: Path, finding: Finding) -> dict[str, Any]:
-    def place(at: Location) -> list[Any]:
-        return [
-            at.path.relative_to(root).as_posix(),
-            at.line,
-            at.column,
-            at.end_line,
-            at.end_column,
-            at.cell,
-            at.line_text,
-        ]
-
-    return vars(finding) | {
-        "location": place(finding.location),
-        "related": [[place(related.location), related.message, related.role] for related in finding.related],
-        "marks": {role: list(map(place, places)) for role, places in finding.marks.items()},
-    }
+def locate(files: Files, place: Place) -> Location:
+    file, chunk, at, *span = place
+    parsed = files.parsed(file)
+    if at == NOWHERE:
+        return parsed.source.location(1, 1, 1, 1)
+    return parsed.locate(chunk, tuple(span) or parsed.span(chunk, at))
 
 
-def _decode_finding(root: Path, data: dict[str, Any]) -> Finding:
-    def place(fields: list[Any]) -> Location:
-        return Location(root / fields[0], *fields[1:])
-
+def _decode_finding(files: Files, data: dict[str, Any]) -> Finding:
+    location = locate(files, data["location"])
+    related = (Related(locate(files, place), message, role) for place, message, role in data["related"])
     decoded: dict[str, Any] = {
-        "location": place(data["location"]),
-        "related": tuple(Related(place(at), message, role) for at, message, role in data["related"]),
+        "location": location,
+        "related": tuple(
+            each for each in related if each.role != "step" or each.location.order[:3] != location.order[:3]
+        ),
         "environments": tuple(Environment(*pair) for pair in data["environments"]),
         "hints": {name: tuple(words) for name, words in data["hints"].items()},
-        "marks": {role: tuple(map(place, places)) for role, places in data["marks"].items()},
+        "marks": {
+            role: tuple(locate(files, each) for each in places) for role, places in data["marks"].items()
+        },
     }
     return Finding(**(data | decoded))
 
 
-def standing_findings(root: Path, results: Mapping[str, FileResult]) -> Iterator[Finding]:
-    """The findings of the entries that no other entry runs. A caller in sight knows better than none.
+class Standing:
+    """Which entries' results stand. A caller in sight knows better than an entry with unknown arguments.
 
-    Tests prove nothing about how other code is used.
+    Tests prove nothing about how other code is used, and examples speak only for their own folder.
     """
-    entries = [(file, entry) for file in sorted(results) for entry in results[file].entries]
-    witnesses = [(file, entry) for file, entry in entries if not is_test_file(file)]
-    for file, entry in entries:
-        if not entry["findings"]:
-            continue
-        heard = [(other_file, other) for other_file, other in witnesses if _speaks_for(other_file, file)]
-        facts = {fact for _, other in heard for fact in other["facts"]}
-        callers = [other for other_file, other in heard if _replaces(other_file, other, file, entry)]
-        for item in entry["findings"]:
-            # A caller that never got as far as the cause says nothing of it.
-            is_replaced = any(_ran(caller, *item["at"]) or entry["chunk"] == 0 for caller in callers)
-            if not is_replaced and facts.isdisjoint(item["unless"]):
-                yield _decode_finding(root, item["finding"])
+
+    def __init__(self, plan: Mapping[str, FilePlan], results: Mapping[str, FileResult]) -> None:
+        self._plan = plan
+        self.entries = [(file, entry) for file in sorted(results) for entry in results[file].entries]
+
+    def findings(self, files: Files) -> Iterator[Finding]:
+        for file, entry in self.entries:
+            if not entry["findings"]:
+                continue
+            facts, callers = self._facts_for(file), self.callers(file, entry)
+            for item in entry["findings"]:
+                # A caller that never got as far as the cause says nothing of it.
+                cause = item["finding"]["location"][:2]
+                is_replaced = any(_ran(caller, *cause) or entry["chunk"] == TOP_LEVEL for caller in callers)
+                if not is_replaced and facts.isdisjoint(item["unless"]):
+                    yield _decode_finding(files, item["finding"])
+
+    def callers(self, file: str, entry: EntryResult) -> list[EntryResult]:
+        """The entries that run this one's code, and so speak in its place."""
+        return [
+            other
+            for other_file, other in self._speakers(file)
+            if other["kind"] != "smoke test" and _replaces(other_file, other, file, entry)
+        ]
+
+    def _speakers(self, file: str) -> Iterator[tuple[str, EntryResult]]:
+        for other_file, other in self.entries:
+            folder = self._plan[other_file].speaks_for
+            if folder is not None and file.startswith(folder):
+                yield other_file, other
+
+    def _facts_for(self, file: str) -> set[str]:
+        facts: set[str] = set()
+        for other_file, other in self._speakers(file):
+            if other["kind"] != "smoke test":
+                facts.update(other["facts"], other["pins"])
+            elif not self._plan[other_file].importers:
+                facts.update(other["pins"])  # with no other user, its guard is how the file is run
+        return facts
 
 
-def _ran(entry: dict[str, Any], file: str, chunk: int) -> bool:
-    return chunk in entry["covers"].get(file, ())
+def _ran(entry: EntryResult, file: str, chunk: str) -> bool:
+    return f" {chunk} " in entry["covers"].get(file, "")
 
 
-def _replaces(caller_file: str, caller: dict[str, Any], file: str, entry: dict[str, Any]) -> bool:
+def _replaces(caller_file: str, caller: EntryResult, file: str, entry: EntryResult) -> bool:
     # Two that run each other are both entries, and a run that was cut short may have built half a module.
     if not _ran(caller, file, entry["chunk"]) or _ran(entry, caller_file, caller["chunk"]) or caller is entry:
         return False
-    return bool(caller["is_whole"] or caller["is_class"] or not entry["is_class"])
-
-
-def _speaks_for(caller: str, file: str) -> bool:
-    """An example shows one way to use a library, not the only one."""
-    examples = _EXAMPLES.match(caller)
-    return examples is None or file.startswith(examples[0])
+    return caller["is_whole"] or caller["kind"] == "class" or entry["kind"] != "class"

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from torchmp_lint.analysis.entries import Entry, Runner
+from torchmp_lint.analysis.events import Reason
+from torchmp_lint.analysis.host import Aspect
 from torchmp_lint.analysis.machine import Machine
 from torchmp_lint.analysis.process_state import START_METHOD
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.reruns import Reruns, needs_full_run
+from torchmp_lint.analysis.reruns import stood_for
+from torchmp_lint.analysis.runner import Runner
 from torchmp_lint.analysis.values import Mark
+from torchmp_lint.engine.boundary_notes import BoundaryNotes
+from torchmp_lint.engine.database import Database
 from torchmp_lint.engine.environments import consequence, environments, windows_matters
-from torchmp_lint.engine.results import FileResult, encode_finding
-from torchmp_lint.engine.tree import Tree
-from torchmp_lint.finding import Environment, Finding, Location, Related
+from torchmp_lint.engine.failures import describe_failure
+from torchmp_lint.engine.results import EntryResult, FileResult, Place, StoredFinding
+from torchmp_lint.finding import Environment
+from torchmp_lint.project.plan import Entry
 from torchmp_lint.rules import RULE_NAMES, Rule, load_rule
 from torchmp_lint.rules.hazard import Hazard
-from torchmp_lint.source.project import is_in_test_suite
-from torchmp_lint.summary.file_summary import NOWHERE, Site
+from torchmp_lint.syntax.places import NOWHERE, Site
+
+Methods = dict[Environment, str | None]
+"""The start method that brings a hazard about, in each environment where it occurs."""
 
 
 @cache
@@ -28,7 +34,9 @@ def _rules() -> list[Rule]:
     return [load_rule(code) for code in RULE_NAMES]
 
 
-class Run(NamedTuple):
+class _Outcome(NamedTuple):
+    """What came of running an entry once."""
+
     machine: Machine
     program: Program
     hazards: list[tuple[Rule, Hazard]]
@@ -36,124 +44,127 @@ class Run(NamedTuple):
     """Those that it stands for."""
 
 
-def new_runner(tree: Tree) -> Runner:
-    return Runner(tree.workspace, strict=bool(tree.settings.strict))
-
-
-def runs(tree: Tree, runner: Runner, entry: Entry, *, thorough: bool = False) -> Iterator[Run]:
-    """Each distinct run of an entry. Unless `thorough`, work that promises no hazard is left out."""
-    # A Mac goes last: it is the one without CUDA, and the first run to meet a hazard words it.
-    waiting = sorted(environments(tree.settings), key=lambda environment: environment.platform == "macos")
-    strict, windows_named = bool(tree.settings.strict), windows_matters(tree.settings)
-    is_in_package = "__init__.py" in tree.listing(posixpath.dirname(entry.file))
-    sketch = not thorough and (entry.kind != "script" or is_in_package or is_in_test_suite(entry.file))
-    reruns = Reruns()
-    while waiting:
-        machine = runner.run(entry, waiting[0], sketch=sketch, skip_forward=reruns.is_large)
-        program = Program(machine, strict=strict, windows_named=windows_named)
-        hazards = [(rule, hazard) for rule in _rules() for hazard in rule.check(program)]
-        if sketch and needs_full_run(machine, program, found_hazards=bool(hazards)):
-            sketch = False
+def analyse_file(database: Database, file: str) -> FileResult:
+    result = FileResult([], {}, [])
+    database.problems = result.problems
+    covered: set[tuple[str, str]] = set()
+    runner = _new_runner(database)
+    for entry in database.entries(file):
+        if (file, entry.chunk) in covered and not entry.is_program:
             continue
+        try:
+            outcome, executed = _analyse_entry(database, runner, entry)
+        except Exception as error:
+            result.failures.append(describe_failure(error) + (f" (in `{entry.name}`)" if entry.name else ""))
+            runner = _new_runner(database)  # the set-ups that it shares may be half changed
+            continue
+        result.entries.append(outcome)
+        covered |= executed if entry.kind != "smoke test" else set()
+    return result
+
+
+def _new_runner(database: Database) -> Runner:
+    return Runner(database, database.policy, strict=bool(database.project.settings.strict))
+
+
+def _outcomes(database: Database, runner: Runner, entry: Entry) -> Iterator[_Outcome]:
+    settings = database.project.settings
+    # A Mac goes last: it is the one without CUDA, and the first run to meet a hazard words it.
+    waiting = sorted(environments(settings), key=lambda environment: environment.platform == "macos")
+    windows_named = windows_matters(settings)
+    has_hazards = skip_passes = False
+    while waiting:
+        machine = runner.run(entry, waiting[0], skip_passes=skip_passes)
+        program = Program(machine, strict=bool(settings.strict), windows_named=windows_named)
+        hazards = [(rule, hazard) for rule in _rules() for hazard in rule.check(program)]
         if windows_named:
-            machine.consult("platform")
-        reruns.needs_detail |= thorough or bool(hazards)
-        alike = reruns.stood_for(machine, program, waiting)
+            machine.host.consulted.add(Aspect.PLATFORM)
+        has_hazards = has_hazards or bool(hazards)
+        alike = stood_for(machine, program, waiting, has_hazards=has_hazards)
         waiting = [other for other in waiting if other not in alike]
-        yield Run(machine, program, hazards, alike)
+        skip_passes = skip_passes or not database.policy.repeats_passes(machine)
+        yield _Outcome(machine, program, hazards, alike)
 
 
-def analyse_file(tree: Tree, file: str, entries: list[tuple[str, str, int]]) -> FileResult:
-    outcomes: list[dict[str, Any]] = []
-    runner = new_runner(tree)
-    with tree.workspace.recording() as use:
-        for entry in (Entry(file, *fields) for fields in entries):
-            if (file, entry.chunk) not in runner.covered or entry.kind == "script":
-                outcome, executed = _analyse_entry(tree, runner, entry)
-                outcomes.append(outcome)
-                runner.covered |= executed
-    read = {name: tree.digest(name) for name in sorted(use.read)}
-    return FileResult(outcomes, use.problems, read, " ".join(sorted(use.asked)), use.leading)
-
-
-def _analyse_entry(tree: Tree, runner: Runner, entry: Entry) -> tuple[dict[str, Any], set[tuple[str, int]]]:
-    found: dict[tuple[str, Site], tuple[Rule, Hazard, dict[Environment, str | None]]] = {}
-    executed: set[tuple[str, int]] = set()
+def _analyse_entry(
+    database: Database, runner: Runner, entry: Entry
+) -> tuple[EntryResult, set[tuple[str, str]]]:
+    found: dict[tuple[str, Site], tuple[Rule, Hazard, Methods]] = {}
+    executed: set[tuple[str, str]] = set()
     facts: set[str] = set()
     pins: set[str] = set()
-    is_whole = True
-    for machine, program, hazards, alike in runs(tree, runner, entry):
-        executed |= machine.executed
+    notes, is_whole = BoundaryNotes(), True
+    for machine, program, hazards, alike in _outcomes(database, runner, entry):
+        executed |= machine.log.executed
         facts |= program.facts
-        is_whole = is_whole and not (machine.budget_spent or machine.cut_corners)
+        notes.add(program)
+        is_whole = is_whole and all(skip.reason is not Reason.BUDGET for skip in program.skips)
         pin = machine.state.cell.get(START_METHOD)
         pins.add(pin.text if isinstance(pin, Mark) else "unpinned")
+        asked_default = Aspect.START_METHOD in machine.host.consulted
         for rule, hazard in hazards:
             _, first, methods = found.setdefault((rule.code, hazard.site), (rule, hazard, {}))
             if first.unless and not hazard.unless:
                 found[rule.code, hazard.site] = rule, hazard, methods
-            follows_default = hazard.method == alike[0].start_method and "start_method" in machine.consulted
+            follows_default = hazard.method == alike[0].start_method and asked_default
             for environment in alike:
                 methods.setdefault(
                     environment, environment.start_method if follows_default else hazard.method
                 )
-    if entry.kind == "script" and len(pins) == 1 and "unpinned" not in pins:
-        # The pin covers what the script imports, including the parts that it was not seen to call.
-        facts |= {f"{'forks' if pins == {'fork'} else 'spawns'} {file}" for file, _ in executed}
-    by_file: dict[str, list[int]] = {}
+    covers: dict[str, str] = {}
     for file, chunk in sorted(executed):
-        by_file.setdefault(file, []).append(chunk)
-    findings = [
-        {
-            "finding": encode_finding(tree.root, _finding(tree, *parts)),
-            "unless": _excuses(entry, *parts[1:]),
-            "at": site[:2],
-        }
-        for (_, site), parts in found.items()
-    ]
-    return {
-        "chunk": entry.chunk,
-        "is_class": entry.kind == "class",
-        "is_whole": is_whole,
-        "covers": by_file,
-        "facts": sorted(facts),
-        "findings": findings,
-    }, executed
+        covers[file] = f"{covers.get(file, ' ')}{chunk} "
+    # A pin covers what the program imports, including the parts that it was not seen to call.
+    is_pinned = entry.is_program and len(pins) == 1 and "unpinned" not in pins
+    return EntryResult(
+        kind=entry.kind,
+        name=entry.name,
+        chunk=entry.chunk,
+        is_whole=is_whole,
+        covers=covers,
+        facts=sorted(facts),
+        pins=[f"{'forks' if pins == {'fork'} else 'spawns'} {file}" for file in covers] if is_pinned else [],
+        findings=[
+            StoredFinding(finding=_finding(database, *parts), unless=_excuses(entry, *parts[1:]))
+            for parts in found.values()
+        ],
+        boundaries=notes.boundaries(),
+        skips=notes.skips(),
+    ), executed
 
 
-def _excuses(entry: Entry, hazard: Hazard, methods: dict[Environment, str | None]) -> list[str]:
+def _excuses(entry: Entry, hazard: Hazard, methods: Methods) -> list[str]:
     excuses = [hazard.unless] if hazard.unless else []
     is_by_default = all(method == environment.start_method for environment, method in methods.items())
     forks = {method == "fork" for method in methods.values()}
-    if entry.kind != "script" and is_by_default and len(forks) == 1:
+    if not entry.is_program and is_by_default and len(forks) == 1:
         excuses.append(f"{'spawns' if forks.pop() else 'forks'} {entry.file}")
     return excuses
 
 
-def locate(tree: Tree, site: Site) -> Location:
-    return tree.summary(site.file).locate(site)
+def _finding(database: Database, rule: Rule, hazard: Hazard, methods: Methods) -> dict[str, Any]:
+    def place(site: Site) -> Place:
+        """With its span, so that showing a cached finding needs no parser."""
+        if site.at == NOWHERE:
+            return list(site)
+        database.block(site.file, site.chunk)  # the span depends on this code
+        return [*site, *database.files.parsed(site.file).span(site.chunk, site.at)]
 
-
-def _finding(tree: Tree, rule: Rule, hazard: Hazard, methods: dict[Environment, str | None]) -> Finding:
-    location = locate(tree, hazard.site)
     notes = (
         note for note in dict.fromkeys(hazard.notes) if note.site != hazard.site and note.site.at != NOWHERE
     )
-    related = (Related(locate(tree, note.site), note.message, note.role) for note in notes)
-    return Finding(
-        rule.code,
-        rule.name,
-        hazard.message,
-        location,
-        tuple(
-            place
-            for place in related
-            if place.role != "step" or place.location.order[:3] != location.order[:3]
+    return {
+        "code": rule.code,
+        "name": rule.name,
+        "message": hazard.message,
+        "location": place(hazard.site),
+        "related": [[place(note.site), note.message, note.role] for note in notes],
+        "consequence": consequence(
+            hazard.outcome, methods, environments(database.project.settings), says_where=hazard.says_where
         ),
-        consequence(hazard.outcome, methods, environments(tree.settings)),
-        hazard.error,
-        hazard.help or rule.repair,
-        tuple(methods),
-        hints=hazard.hints,
-        marks={role: tuple(locate(tree, site) for site in sites) for role, sites in hazard.marks.items()},
-    )
+        "error": hazard.error,
+        "help": hazard.help or rule.repair,
+        "environments": list(methods),
+        "hints": hazard.hints,
+        "marks": {role: list(map(place, sites)) for role, sites in hazard.marks.items()},
+    }

@@ -3,40 +3,56 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from torchmp_lint.engine import cache
-from torchmp_lint.settings import Settings
-from torchmp_lint.source.file import SourceError, SourceFile, read_source, source_from_text
+from torchmp_lint.source.file import (
+    SourceError,
+    SourceFile,
+    is_notebook_name,
+    read_bytes,
+    read_source,
+    source_from_text,
+)
 
-if TYPE_CHECKING:
-    from torchmp_lint.analysis.workspace import Workspace
-    from torchmp_lint.knowledge import Knowledge
-    from torchmp_lint.summary.file_summary import FileSummary
+_SETTLED_NANOSECONDS = 2_000_000_000
+"""A file changed this recently could change again without its times showing it."""
+_LARGEST_SEARCHED = 256 * 1024 * 1024
+_NAMES_OUR_SUBJECT = (b"torch", b"multiprocessing", b"concurrent")
 
 
 class Tree:
-    def __init__(self, root: Path, settings: Settings, overlays: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, overlays: Mapping[str, str]) -> None:
         self.root = root
-        self.settings = settings
         self.overlays = overlays
-        self.boundary_names: frozenset[str] = frozenset()
-        """The functions and classes that, by their text, lead to a boundary."""
-        self.listings: dict[str, frozenset[str]] = {}
-        self._summaries: dict[str, FileSummary] = {}
+        self._listings: dict[str, frozenset[str]] = {}
 
     def source(self, file: str) -> SourceFile:
-        if file in self._summaries:
-            return self._summaries[file].source
         path = self.root / file
         return source_from_text(path, self.overlays[file]) if file in self.overlays else read_source(path)
 
+    def text(self, file: str) -> str:
+        """A file that is not code, such as `pyproject.toml`. One that cannot be read is empty."""
+        try:
+            return self.overlays.get(file) or read_bytes(self.root / file).decode("utf-8-sig", "replace")
+        except SourceError:
+            return ""
+
+    def stamp(self, file: str) -> str:
+        """Text that changes whenever the file does. Empty if only its content can tell."""
+        try:
+            status = os.stat(f"{self.root}/{file}")
+        except (OSError, ValueError):
+            return ""
+        if file in self.overlays or time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
+            return ""
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
     def listing(self, folder: str) -> frozenset[str]:
         """A folder's Python files and, ending in "/", its subfolders."""
-        if folder not in self.listings:
+        if folder not in self._listings:
             try:
                 with os.scandir(f"{self.root}/{folder}") as entries:
                     names = {name for entry in entries if (name := _listed_name(entry))}
@@ -45,88 +61,31 @@ class Tree:
             names.update(
                 file.rpartition("/")[2] for file in self.overlays if file.rpartition("/")[0] == folder
             )
-            self.listings[folder] = frozenset(names)
-        return self.listings[folder]
+            self._listings[folder] = frozenset(names)
+        return self._listings[folder]
 
-    @cached_property
-    def knowledge(self) -> Knowledge:
-        from torchmp_lint.knowledge import builtin_knowledge
-
-        return builtin_knowledge().extended(taught(self.settings))
-
-    @cached_property
-    def workspace(self) -> Workspace:
-        from torchmp_lint.analysis.workspace import Workspace
-
-        return Workspace(
-            self.root.name,
-            self.knowledge,
-            self.listing,
-            self.summary,
-            lambda name: name in self.boundary_names,
-        )
-
-    def summary(self, file: str) -> FileSummary:
-        from torchmp_lint.summary.file_summary import FileSummary
-
-        if file not in self._summaries:
-            source = self.source(file)
-            stored = cache.load(_summary_name(source)) if self.settings.cache is not False else None
-            self._summaries[file] = FileSummary(file, source, stored)
-        return self._summaries[file]
-
-    def digest(self, file: str) -> str:
-        """Names the content that the analysis read, or the reason why it could not."""
+    def seems_to_matter(self, file: str) -> bool:
+        """Whether a file that is not Python is worth an error, although nothing was seen to import it."""
+        if file in self.overlays or is_notebook_name(file):
+            return True
         try:
-            return content_digest(self.summary(file).source)
-        except SourceError as error:
-            return cache.digest(error)
-
-    def save_summaries(self) -> None:
-        for file, summary in self._summaries.items():
-            if summary.grew and self.settings.cache is not False and file not in self.overlays:
-                cache.save(_summary_name(summary.source), summary.as_data())
-                summary.grew = False
-
-    def release(self) -> None:
-        """Save the summaries and let go of them, so that memory holds one project at a time."""
-        self.save_summaries()
-        self._summaries.clear()
-        vars(self).pop("workspace", None)
-
-
-def taught(settings: Settings) -> dict[str, tuple[str, ...]]:
-    """The names in users' settings, by the known name that each behaves as."""
-    return {
-        "settings.launcher": settings.launchers or (),
-        "settings.unpicklable": settings.unpicklable or (),
-        "torch.utils.data.DataLoader": settings.loaders or (),
-        "torch.utils.data.Dataset": settings.dataset_bases or (),
-        "torch.nn.Module": settings.module_bases or (),
-    }
+            path = self.root / file
+            is_modest = path.is_file() and path.stat().st_size < _LARGEST_SEARCHED
+            data = path.read_bytes() if is_modest else read_bytes(path)
+        except (SourceError, OSError):
+            return True
+        return b"\0" in data or any(word in data for word in _NAMES_OUR_SUBJECT)
 
 
 def content_digest(source: SourceFile) -> str:
-    known: str | None = vars(source).get("digest")
-    if known is None:
-        known = vars(source)["digest"] = cache.digest(
-            source.text, [(cell.number, cell.lines) for cell in source.cells]
-        )
-    return known
-
-
-def _summary_name(source: SourceFile) -> str:
-    return f"summaries/{cache.digest(source.path)}.json"
+    return cache.digest(source.text, [(cell.number, cell.lines) for cell in source.cells])
 
 
 def _listed_name(entry: os.DirEntry[str]) -> str:
     if entry.name.endswith(".py"):
         return entry.name
     try:
-        return (
-            f"{entry.name}/"
-            if entry.name.isidentifier() and entry.name != "__pycache__" and entry.is_dir()
-            else ""
-        )
+        is_importable = entry.name.isidentifier() and entry.name != "__pycache__" and entry.is_dir()
     except OSError:
         return ""
+    return f"{entry.name}/" if is_importable else ""

@@ -1,45 +1,46 @@
-"""Analyse files, in several processes when there are enough of them to pay for it."""
+"""Do one job for each of many files, in several processes when there are enough to pay for it."""
 
 from __future__ import annotations
 
 import gc
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import groupby
-from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
+from torchmp_lint.engine.database import Database
 from torchmp_lint.engine.deep_stack import on_deep_stack
-from torchmp_lint.engine.results import FileResult
-from torchmp_lint.engine.tree import Tree
-from torchmp_lint.settings import Settings
 
-_FILES_PER_WORKER = 24
+Result = TypeVar("Result")
+Task = tuple[int, str]
+"""A database's number, and one of its files."""
 _BATCH = 12
 _GARBAGE_ALLOWED = 500_000
+_MOST_ON_WINDOWS = 61
 
 
-class Job(NamedTuple):
-    tree: Tree
-    file: str
-    entries: list[tuple[str, str, int]]
+def count(wanted: int | None, worthwhile: int) -> int:
+    if wanted is None:
+        # Without fork, workers import the caller's script, which may have no main guard.
+        is_our_script = "torchmp" in os.path.basename(sys.argv[0] if sys.argv else "")
+        wanted = (os.cpu_count() or 1) if is_our_script else 1
+        if sys.platform == "linux":
+            wanted = len(os.sched_getaffinity(0))
+    return min(wanted, worthwhile, _MOST_ON_WINDOWS if sys.platform == "win32" else wanted)
 
 
-def analyse(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job, FileResult]]:
-    count = min(workers or _default_workers(), len(jobs) // _FILES_PER_WORKER)
-    left = dict.fromkeys(range(len(jobs)))
-    if count > 1:
-        for number, result in _in_parallel(jobs, count):
-            del left[number]
-            yield jobs[number], result
-    with collecting_by_hand():
-        for tree, numbers in groupby(left, key=lambda number: jobs[number].tree):
-            for number in numbers:
-                yield jobs[number], _analyse(jobs[number])
-            on_deep_stack(tree.release)
+def run(
+    job: Callable[[Database, str], Result], databases: Sequence[Database], tasks: Sequence[Task], workers: int
+) -> Iterator[tuple[Task, Result]]:
+    left = dict.fromkeys(tasks)
+    for task, result in _in_parallel(job, databases, tasks, workers) if workers > 1 else ():
+        del left[task]
+        yield task, result
+    for task in left:
+        yield task, _run_one(job, databases, task)
+    _save_lowered(databases, list(left))
 
 
 @contextmanager
@@ -54,28 +55,20 @@ def collecting_by_hand() -> Iterator[None]:
             gc.enable()
 
 
-def _analyse(job: Job) -> FileResult:
-    from torchmp_lint.engine.running import analyse_file
-
+def _run_one(job: Callable[[Database, str], Result], databases: Sequence[Database], task: Task) -> Result:
     if gc.get_count()[0] > _GARBAGE_ALLOWED:
         gc.collect(0)
-    try:
-        return on_deep_stack(partial(analyse_file, *job))
-    except Exception as error:
-        if os.environ.get("TORCHMP_LINT_DEBUG"):
-            raise
-        return FileResult([], {}, {}, "", {}, f"{type(error).__name__}: {error}")
+    return on_deep_stack(partial(job, databases[task[0]], task[1]))
 
 
-def _default_workers() -> int:
-    # Without fork, workers import the caller's script, which may have no main guard.
-    is_our_script = "torchmp" in os.path.basename(sys.argv[0] if sys.argv else "")
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return (os.cpu_count() or 1) if is_our_script else 1
+def _save_lowered(databases: Sequence[Database], tasks: Sequence[Task]) -> None:
+    for number in {number for number, _ in tasks}:
+        on_deep_stack(databases[number].files.save_lowered)
 
 
-def _in_parallel(jobs: Sequence[Job], count: int) -> Iterator[tuple[int, FileResult]]:
+def _in_parallel(
+    job: Callable[[Database, str], Result], databases: Sequence[Database], tasks: Sequence[Task], workers: int
+) -> Iterator[tuple[Task, Result]]:
     """As many results as the pool gives; if it cannot start or breaks, the caller does the rest."""
     import multiprocessing
     import threading
@@ -84,65 +77,45 @@ def _in_parallel(jobs: Sequence[Job], count: int) -> Iterator[tuple[int, FileRes
     can_fork = sys.platform == "linux"
     if multiprocessing.current_process().daemon or (can_fork and threading.active_count() > 1):
         return
-    if can_fork:
-        # Imported once here, rather than once in each worker.
-        import torchmp_lint.engine.running
-        import torchmp_lint.summary.parse  # noqa: F401
-    batches: list[list[int]] = []
-    for number, job in enumerate(jobs):
-        if not batches or len(batches[-1]) == _BATCH or jobs[batches[-1][0]].tree is not job.tree:
-            batches.append([])
-        batches[-1].append(number)
+    context = multiprocessing.get_context("fork" if can_fork else "spawn")
     try:
-        pool = ProcessPoolExecutor(
-            count, multiprocessing.get_context("fork" if can_fork else "spawn"), _set_up_worker
-        )
+        pool = ProcessPoolExecutor(workers, context, _set_up_worker, (databases,))
     except (OSError, NotImplementedError):
         return
     try:
-        pending = {}
-        for batch in batches:
-            tree = jobs[batch[0]].tree
-            work = [(jobs[number].file, jobs[number].entries) for number in batch]
-            pending[
-                pool.submit(
-                    _run_batch, tree.root, tree.settings, dict(tree.overlays), tree.boundary_names, work
-                )
-            ] = batch
+        batches = (tasks[start : start + _BATCH] for start in range(0, len(tasks), _BATCH))
+        pending = {pool.submit(_run_batch, job, batch): batch for batch in batches}
         for done in as_completed(pending):
-            results, listings = done.result()
-            jobs[pending[done][0]].tree.listings.update(listings)
-            yield from zip(pending[done], results, strict=True)
+            yield from zip(pending.pop(done), done.result(), strict=True)
     except (BrokenExecutor, OSError):
         return
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _set_up_worker() -> None:
+_worker_databases: list[Database] = []
+
+
+def _set_up_worker(databases: Sequence[Database]) -> None:
     import signal
+    import threading
 
     gc.disable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _worker_databases[:] = databases
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
 
 
-_worker_tree: Tree | None = None
+def _end_with_the_parent() -> None:
+    """A worker that outlived a killed parent would hold the output open, and its reader would hang."""
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
-def _run_batch(
-    root: Path,
-    settings: Settings,
-    overlays: dict[str, str],
-    boundary_names: frozenset[str],
-    work: list[tuple[str, list[tuple[str, str, int]]]],
-) -> tuple[list[FileResult], dict[str, frozenset[str]]]:
-    global _worker_tree
-    if _worker_tree is None or _worker_tree.root != root:
-        if _worker_tree:
-            _worker_tree.release()
-        _worker_tree = Tree(root, settings, overlays)
-        _worker_tree.boundary_names = boundary_names
-    tree, known = _worker_tree, set(_worker_tree.listings)
-    results = [_analyse(Job(tree, file, entries)) for file, entries in work]
-    on_deep_stack(tree.save_summaries)
-    return results, {folder: names for folder, names in tree.listings.items() if folder not in known}
+def _run_batch(job: Callable[[Database, str], Result], batch: Sequence[Task]) -> list[Result]:
+    results = [_run_one(job, _worker_databases, task) for task in batch]
+    _save_lowered(_worker_databases, batch)
+    return results

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torchmp_lint.engine import Checker
 from torchmp_lint.engine.config import resolve_settings
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.places import files_of
@@ -30,6 +31,7 @@ class Group:
     """The paths that were checked, as far as they concern these findings."""
     settings: Settings
     overlays: Mapping[Path, str]
+    checker: Checker
 
     @cached_property
     def disk(self) -> Disk:
@@ -45,7 +47,7 @@ class Group:
 
         concerned = sorted({path for finding in wanted for path in files_of(finding)})
         scopes = [self.named] if thorough else [concerned, self.named]
-        return Session(self.disk, wanted, editable, self.settings, scopes)
+        return Session(self.disk, wanted, editable, self.settings, scopes, self.checker)
 
     def _list_files(self) -> list[Path]:
         projects = find_projects(
@@ -55,7 +57,11 @@ class Group:
 
 
 def groups(
-    findings: Iterable[Finding], named: Sequence[Path], settings: Settings, overlays: Mapping[Path, str]
+    findings: Iterable[Finding],
+    named: Sequence[Path],
+    settings: Settings,
+    overlays: Mapping[Path, str],
+    checker: Checker,
 ) -> list[Group]:
     by_root: dict[Path, list[Finding]] = defaultdict(list)
     concerning: dict[Path, set[Path]] = defaultdict(set)
@@ -72,7 +78,8 @@ def groups(
         by_root[root].append(finding)
         concerning[root] |= holders or {finding.location.path}
     return [
-        Group(root, found, sorted(concerning[root]), settings, overlays) for root, found in by_root.items()
+        Group(root, found, sorted(concerning[root]), settings, overlays, checker)
+        for root, found in by_root.items()
     ]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from torchmp_lint.engine import Checker
 from torchmp_lint.finding import Applicability, CheckResult, Finding
 from torchmp_lint.fixes.grouping import Editable, absolute, groups
 from torchmp_lint.fixes.places import files_of
@@ -19,13 +20,17 @@ def mark_fixable(
     overlays: Mapping[Path, str] | None = None,
     *,
     paths: Iterable[str | Path] | None = None,
+    checker: Checker | None = None,
 ) -> CheckResult:
-    """`result` with `Finding.fix` filled in. `paths` are those that were checked; by default, its files."""
+    """`result` with `Finding.fix` filled in. `paths` are those that were checked; by default, its files.
+
+    Give the `checker` that made the result, and each trial analyses only what its edits concern.
+    """
     named = list(result.files) if paths is None else [absolute(path) for path in paths]
     unsaved = {absolute(path): text for path, text in (overlays or {}).items()}
     editable = Editable(result.files, named)
     answers: dict[Finding, Applicability | None] = {}
-    for group in groups(result.findings, named, settings or Settings(), unsaved):
+    for group in groups(result.findings, named, settings or Settings(), unsaved, checker or Checker()):
         remembered = Remembered(group, editable)
         answers |= remembered.answers
         # Repairs in the same files depend on each other, so their findings are tried together.

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-import json
-import os
-import re
 from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
-from torchmp_lint.engine.cache import cache_folder, tool_digest
+from torchmp_lint.engine import cache
 from torchmp_lint.engine.config import resolve_settings
 from torchmp_lint.finding import Applicability, Finding
 from torchmp_lint.fixes.grouping import Group
@@ -28,15 +24,14 @@ class Remembered:
         self._settings = resolve_settings(group.root, group.settings)
         self._file = None
         if self._settings.cache is not False:
-            self._file = cache_folder() / f"fixes-{_digest(os.fsencode(group.root))}.json"
+            self._file = f"{cache.FIXES}/{cache.digest(group.root)}.json"
         self._states: dict[Path, str] = {}
-        self._entries = self._load()
+        self._entries: dict[str, Any] = (cache.load(self._file) if self._file else None) or {}
         self.answers: dict[Finding, Applicability | None] = {}
         for finding in group.findings if self._entries else ():
             entry = self._entries.get(self._key(finding))
-            with contextlib.suppress(AttributeError, KeyError, TypeError, re.error):  # absent or damaged
-                if entry["fix"] in ("safe", "unsafe", None) and self._still_holds(entry):
-                    self.answers[finding] = entry["fix"]
+            if entry and self._still_holds(entry):
+                self.answers[finding] = entry["fix"]
 
     def add(self, finding: Finding, answer: Applicability | None, consulted: Iterable[Path | str]) -> None:
         if self._file is None:
@@ -52,30 +47,13 @@ class Remembered:
         }
 
     def save(self) -> None:
-        if self._file is None:
-            return
-        temporary = self._file.with_suffix(f".{os.getpid()}.tmp")
-        try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            temporary.write_text(
-                json.dumps(dict(list(self._entries.items())[-_MAX_ENTRIES:])), encoding="ascii"
-            )
-            os.replace(temporary, self._file)
-        except OSError:
-            with contextlib.suppress(OSError):
-                temporary.unlink()
-
-    def _load(self) -> Any:
-        try:
-            entries = json.loads(self._file.read_bytes()) if self._file else {}
-        except (OSError, ValueError, RecursionError):
-            return {}
-        return entries if isinstance(entries, dict) else {}
+        if self._file:
+            cache.save(self._file, dict(list(self._entries.items())[-_MAX_ENTRIES:]))
 
     def _key(self, finding: Finding) -> str:
         files = files_of(finding)
         neighbours = [other for other in self._group.findings if files_of(other) & files]
-        identity = (tool_digest(), self._settings, finding, neighbours)
+        identity = (self._settings, finding, neighbours)
         return _digest(ascii(identity).encode())
 
     def _still_holds(self, entry: Any) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from torchmp_lint import engine
+from torchmp_lint.engine import Checker
 from torchmp_lint.finding import CheckResult, FileProblem, Finding
 from torchmp_lint.fixes.grouping import Editable, Group, absolute, groups
 from torchmp_lint.fixes.marking import mark_fixable
@@ -34,18 +34,18 @@ def fix(
     unsaved = {absolute(path): text for path, text in (overlays or {}).items()}
     keep = keep or (lambda result: result)
     refused: list[FileProblem] = []
-    thorough = False
+    thorough, checker = False, Checker()
     while True:
-        found = engine.check(given, settings, overlays=unsaved)
+        found = checker.check(given, settings, overlays=unsaved)
         editable = Editable(set(found.files) - {problem.path for problem in refused}, named)
         texts = dict(unsaved)
         results = [
             _fix_group(group, editable, texts, unsafe=unsafe, thorough=thorough)
-            for group in groups(keep(found).findings, named, settings, unsaved)
+            for group in groups(keep(found).findings, named, settings, unsaved, checker)
         ]
         fixed = [finding for result in results for finding in result.fixed]
         changes = [change for result in results for change in result.changes]
-        remaining = engine.check(given, settings, overlays=texts) if changes else found
+        remaining = checker.check(given, settings, overlays=texts) if changes else found
         if not thorough and _tally(remaining.findings) - (_tally(found.findings) - _tally(fixed)):
             thorough = True  # the files left out of the quick trials had something to say
             continue
@@ -58,7 +58,7 @@ def fix(
     remaining = keep(remaining)
     if not unsafe:
         files = tuple(path for path in remaining.files if path not in {problem.path for problem in refused})
-        marked = mark_fixable(replace(remaining, files=files), settings, texts, paths=given)
+        marked = mark_fixable(replace(remaining, files=files), settings, texts, paths=given, checker=checker)
         remaining = replace(remaining, findings=marked.findings)
     faults = [problem for result in results for problem in result.remaining.problems]
     return FixResult(

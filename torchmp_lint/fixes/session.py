@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from torchmp_lint import engine
+from torchmp_lint.engine import Checker
 from torchmp_lint.finding import Applicability, FileProblem, Finding
 from torchmp_lint.fixes.edits import Declined, Repair, in_order
 from torchmp_lint.fixes.places import files_of
@@ -42,6 +42,7 @@ class Session:
         editable: Container[Path],
         settings: Settings,
         scopes: Sequence[Sequence[Path]],
+        checker: Checker,
     ) -> None:
         """`scopes` are lists of paths to check, narrowest first. The first to show `wanted` is used."""
         self.project = Project(disk)
@@ -54,6 +55,7 @@ class Session:
         self._settings = replace(
             settings, select=("ALL",), extend_select=None, ignore=None, force_exclude=False
         )
+        self._checker = checker
         self._scopes = scopes
         self._scope: Sequence[Path] | None = None
         self._problems: set[Path] = set()
@@ -73,7 +75,7 @@ class Session:
     def _establish_baseline(self) -> None:
         for scope in self._scopes:
             self._scope = scope
-            result = engine.check(scope, self._settings, overlays=self.project.overlays)
+            result = self._checker.check(scope, self._settings, overlays=self.project.overlays)
             if self._wanted.keys() <= set(map(_identity, result.findings)):
                 break
         self._problems = {problem.path for problem in result.problems}
@@ -161,7 +163,7 @@ class Session:
         after = before.edited(edits)
         for path in {edit.path for edit in edits}:
             require_sound(before.document(path), after.document(path))
-        result = engine.check(self._scope or (), self._settings, overlays=after.overlays)
+        result = self._checker.check(self._scope or (), self._settings, overlays=after.overlays)
         if any(problem.path not in self._problems for problem in result.problems):
             raise Declined("the result cannot be analysed")
         after.findings = result.findings

@@ -2,18 +2,20 @@
 
 Each `[[fact]]` gives some dotted names a `kind`, which picks the model in `analysis/models` that acts for
 them. In a name, `{a,b}` lists alternatives and a final `*` matches any ending; the longest match wins.
-`[aliases]` maps other spellings of a module or name to the one that the facts use.
+`[aliases]` maps other spellings of a module or name to the one that the facts use. A `[[sign]]` gives
+effects to what has no model of its own: `.method` of any value, a `=keyword` of any call, or a dotted name.
 """
 
 from __future__ import annotations
 
-import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+
+from torchmp_lint.knowledge import schema
+from torchmp_lint.knowledge.schema import Fact, Guess
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,35 +23,29 @@ else:
     import tomli as tomllib
 
 
-@dataclass(frozen=True, eq=False)
-class Fact:
-    kind: str
-    name: str = ""
-    parameters: tuple[str, ...] = ()
-    """The names of the positional parameters, in order."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def short_name(self) -> str:
-        return self.name.rpartition(".")[2]
+__all__ = ["Fact", "Knowledge", "builtin_knowledge", "suggests"]
 
 
 class Knowledge:
     def __init__(
-        self, facts: Mapping[str, Fact], aliases: Mapping[str, str], taught: Collection[str] = ()
+        self,
+        facts: Mapping[str, Fact],
+        aliases: Mapping[str, str],
+        signs: Mapping[str, int],
+        guesses: Mapping[str, Guess],
+        taught: Collection[str] = (),
     ) -> None:
+        """`taught` are the names that come from a user's settings."""
         self.facts = facts
-        self.taught = frozenset(taught)
-        """The names that come from a user's settings."""
-        self._named: dict[tuple[str, ...], list[str]] = {}
+        self.signs = signs
+        self.guesses = guesses
         self._aliases = aliases
         prefixes = (name[:-1] for name in facts if name.endswith("*"))
         self._prefixes = tuple(sorted(prefixes, key=len, reverse=True))
         self._paths: dict[str, str] = {}
         self._found: dict[str, Fact | None] = {}
-        self._libraries = {name.partition(".")[0] for name in (*facts, *aliases) if name not in taught} - {
-            "settings"
-        }
+        self._libraries = {name.partition(".")[0] for name in (*facts, *aliases) if name not in taught}
+        self._libraries.discard("settings")
 
     def is_library(self, top_level_name: str) -> bool:
         return top_level_name in self._libraries or self.is_core(top_level_name)
@@ -80,12 +76,10 @@ class Knowledge:
             self._found[name] = replace(self.facts[pattern], name=name) if pattern else None
         return self._found[name]
 
-    def names(self, *kinds: str) -> list[str]:
-        if kinds not in self._named:
-            self._named[kinds] = [
-                name for name, fact in self.facts.items() if fact.kind in kinds and not name.endswith("*")
-            ]
-        return self._named[kinds]
+    def effects_of(self, dotted: str) -> int:
+        """The effects of using a name from outside the project."""
+        fact = self.fact(dotted)
+        return (fact.effects if fact else 0) | self.signs.get(dotted, 0)
 
     def extended(self, names_by_model: Mapping[str, tuple[str, ...]]) -> Knowledge:
         """A copy in which users' names behave as the known name that each is listed under."""
@@ -94,28 +88,59 @@ class Knowledge:
             for model, names in names_by_model.items()
             for name in names
         }
-        return Knowledge({**self.facts, **added}, self._aliases, added) if added else self
+        return (
+            Knowledge({**self.facts, **added}, self._aliases, self.signs, self.guesses, added)
+            if added
+            else self
+        )
 
 
-def _expand(pattern: str) -> Iterator[str]:
-    group = re.search(r"\{([^{}]*)\}", pattern)
-    if not group:
-        yield pattern
-        return
-    for choice in group[1].split(","):
-        yield from _expand(pattern[: group.start()] + choice.strip() + pattern[group.end() :])
+def load_knowledge(folder: Path) -> Knowledge:
+    files = {path.name: tomllib.loads(path.read_text("utf-8")) for path in sorted(folder.glob("*.toml"))}
+    kinds = {name: kind for data in files.values() for name, kind in data.get("kinds", {}).items()}
+    facts: dict[str, Fact] = {}
+    aliases: dict[str, str] = {}
+    signs: dict[str, int] = {}
+    guesses: dict[str, Guess] = {}
+
+    def add_signs(references: list[str], effects: int) -> None:
+        signs.update({reference: signs.get(reference, 0) | effects for reference in references})
+
+    for file, data in files.items():
+        schema.require_keys(data, schema.TABLES, file)
+        for pattern, target in data.get("aliases", {}).items():
+            aliases.update(dict.fromkeys(schema.expand(pattern), target))
+        for entry in data.get("fact", ()):
+            fact = schema.read_fact(entry, kinds, file)
+            facts.update(dict.fromkeys(schema.expand_all(entry["names"]), fact))
+        for entry in data.get("sign", ()):
+            schema.require_keys(entry, ("references", "effects"), f"{file}, sign")
+            add_signs(schema.expand_all(entry["references"]), schema.read_effects(entry, f"{file}, sign"))
+        for meaning, entry in data.get("guesses", {}).items():
+            guess = guesses[meaning] = schema.read_guess(entry, f"{file}, guess {meaning}")
+            if guess.effects:
+                add_signs([mark + name for name in guess.names for mark in ".:'"], guess.effects)
+    return Knowledge(facts, aliases, signs, guesses)
 
 
 @cache
 def builtin_knowledge() -> Knowledge:
-    facts: dict[str, Fact] = {}
-    aliases: dict[str, str] = {}
-    for path in sorted(Path(__file__).parent.glob("*.toml")):
-        data = tomllib.loads(path.read_text("utf-8"))
-        for pattern, target in data.get("aliases", {}).items():
-            aliases.update(dict.fromkeys(_expand(pattern), target))
-        for entry in data["fact"]:
-            kind, names, parameters = entry.pop("kind"), entry.pop("names"), entry.pop("parameters", ())
-            fact = Fact(kind, parameters=tuple(parameters), options=entry)
-            facts.update((name, fact) for pattern in names for name in _expand(pattern))
-    return Knowledge(facts, aliases)
+    return load_knowledge(Path(__file__).parent)
+
+
+@cache
+def suggests(meaning: str, name: str) -> bool:
+    """Whether a name alone suggests one of the meanings in `guesses.toml`."""
+    guess, words = builtin_knowledge().guesses[meaning], _words(name)
+    if name in guess.names or not guess.words.isdisjoint(words):
+        return True
+    return bool(words) and (words[0] in guess.first or words[-1] in guess.last)
+
+
+def _words(name: str) -> list[str]:
+    """`use_GPU2` has the words "use" and "gpu", and `DataLoader` has "data" and "loader"."""
+    spaced = (
+        f" {letter}" if letter.isupper() and before.islower() else letter if letter.isalpha() else " "
+        for before, letter in zip(f" {name}", name, strict=False)
+    )
+    return "".join(spaced).lower().split()

@@ -16,7 +16,7 @@ class _Node(NamedTuple):
 
 
 def render(entries: Sequence[EntryReport], context: Context) -> str:
-    shown = [entry for entry in entries if entry.boundaries or entry.budget_spent]
+    shown = [entry for entry in entries if entry.boundaries or entry.skips]
     if not shown:
         return "No process starts were found.\n"
     lines = []
@@ -31,8 +31,9 @@ def render(entries: Sequence[EntryReport], context: Context) -> str:
 
 def _entry(entry: EntryReport, context: Context) -> _Node:
     children = [_boundary(boundary, context) for boundary in entry.boundaries]
-    if entry.budget_spent:
-        children.append(_Node(f"{context.paint('yellow', 'lost track')}: the work budget ran out here"))
+    if entry.skips:
+        skips = [_crossing("", skip, context) for skip in entry.skips]
+        children.append(_Node(context.paint("yellow", "left out"), skips))
     name = f": {printable(entry.name)}" if entry.name else ""
     return _Node(context.paint("bold", context.path(entry.path) + name), children)
 

@@ -31,8 +31,10 @@ def render(
     lines = [_headline(result, context, fixed, written)]
     if baselined:
         lines.append(f"{counted(baselined, 'finding')} in the baseline not shown.")
-    if result.problems:
-        lines.append(f"{counted(len(result.problems), 'file')} skipped because of errors.")
+    files = {problem.path for problem in result.problems if problem.cell is None}
+    cells = [problem for problem in result.problems if problem.cell is not None]
+    for count, noun in ((len(files), "file"), (len(cells), "notebook cell")):
+        lines += [f"{counted(count, noun)} skipped because of errors."] if count else []
     lines += _fixable(result.findings, after_fixing=fixed > 0)
     if machine:
         lines += _elsewhere(result.findings, machine)
@@ -53,7 +55,9 @@ def _headline(result: CheckResult, context: Context, fixed: int, written: bool) 
         files = {finding.location.path for finding in result.findings}
         return f"Found {counted(remaining, 'finding')} in {counted(len(files), 'file')}."
     if result.problems:
-        return "No findings in the other files."
+        return (
+            f"No findings in the other {'cells' if all(each.cell for each in result.problems) else 'files'}."
+        )
     return context.paint("green", f"All checks passed ({counted(len(result.files), 'file')}).")
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torchmp_lint.analysis.events import Boundary, Send, Start
 from torchmp_lint.analysis.values import Slot
 from torchmp_lint.finding import Role
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 
 class Note(NamedTuple):
@@ -25,8 +25,10 @@ class Hazard:
     notes: list[Note] = field(default_factory=list)
     method: str | None = None
     """The start method that brings it about, if one does."""
-    outcome: str = "fails"
-    """What the program does, to stand before "under spawn ..."."""
+    outcome: str | None = None
+    """What the program does if it does not simply fail, to stand before "under spawn ..."."""
+    says_where: bool = False
+    """Whether the outcome names its platform itself."""
     error: str = ""
     help: str = ""
     """In place of the rule's `REPAIR`."""

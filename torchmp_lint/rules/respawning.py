@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchmp_lint.analysis.events import Start
 from torchmp_lint.analysis.unpicklable import why_unpicklable
 from torchmp_lint.analysis.values import Bound, Class, Function, Instance, options
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 
 def hints(start: Start) -> dict[str, tuple[str, ...]]:
@@ -23,7 +23,7 @@ def marks(start: Start) -> dict[str, tuple[Site, ...]]:
         for option in options(t)
     ]
     return {
-        "primitives": tuple(dict.fromkeys(value.site for value in held if "method" in value.notes)),
+        "primitives": tuple(dict.fromkeys(value.site for value in held if value.notes.method is not None)),
         "context": (start.chosen_at,) if start.chosen_at else (),
         "target": tuple(dict.fromkeys(target.site for target in targets if isinstance(target, Function))),
     }

@@ -44,7 +44,7 @@ def check(program: Program) -> Iterator[Hazard]:
                     Note(work.site, f"{work.text} needs them in the child"),
                 ],
                 start.method,
-                outcome="fails" if is_numba else "hangs without a message",
+                outcome=None if is_numba else "hangs without a message",
                 error=_NUMBA_ERROR if is_numba else "",
                 help=_NUMBA_REPAIR if is_numba else "",
                 hints=respawning.hints(start) | {"work": (work.library,)},

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import Start
+from torchmp_lint.analysis.events import Action, Start
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.values import Instance
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
@@ -26,7 +26,7 @@ REPAIR = (
 
 
 def check(program: Program) -> Iterator[Hazard]:
-    uses = program.signals("use")
+    uses = program.signals(Action.USE)
     for use in uses:
         handle, start = use.subject, use.process.start
         if not (isinstance(handle, Instance) and handle.fact and start and _is_inherited(handle, start)):
@@ -54,7 +54,7 @@ def check(program: Program) -> Iterator[Hazard]:
 
 
 def _is_inherited(handle: Instance, start: Start) -> bool:
-    if handle.notes.get("safe_to_share"):
+    if handle.notes.safe_to_share:
         return False
     if start.method == "forkserver":
         # The server imports the script once, and every child is forked from it.

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.events import GlobalRead, Start
 from torchmp_lint.analysis.program import SPAWNED, Program
 from torchmp_lint.rules.hazard import Hazard, start_notes
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 SYMPTOM = (
     "RuntimeError: An attempt has been made to start a new process before the current process has "

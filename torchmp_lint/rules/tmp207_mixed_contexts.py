@@ -30,7 +30,7 @@ def check(program: Program) -> Iterator[Hazard]:
             send.purpose == "start"
             and isinstance(value, Instance)
             and value.fact
-            and value.notes.get("method") == "fork"
+            and value.notes.method == "fork"
         ):
             yield Hazard(
                 value.site,

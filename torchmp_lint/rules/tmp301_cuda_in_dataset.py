@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import takewhile
 
-from torchmp_lint.analysis.events import Transfer
+from torchmp_lint.analysis.events import Action, Transfer
 from torchmp_lint.analysis.models.loaders import switches_workers_off, worker_count
 from torchmp_lint.analysis.process_state import CUDA_STARTED
 from torchmp_lint.analysis.program import Program
@@ -46,7 +46,9 @@ def _judge(program: Program, transfer: Transfer) -> Hazard | None:
     dataset, loader = transfer.context.serving
     site, start = transfer.site, transfer.process.start if transfer.process.kind == "worker" else None
     subject = loader or dataset
-    method = next((s.text for s in program.signals("loader", "assumed loader") if s.subject is subject), "")
+    method = next(
+        (s.text for s in program.signals(Action.LOADER, Action.ASSUMED_LOADER) if s.subject is subject), ""
+    )
     moves = (
         "this moves data to the GPU" if transfer.device.kind == "cuda" else "this may move data to the GPU"
     )
@@ -55,7 +57,7 @@ def _judge(program: Program, transfer: Transfer) -> Hazard | None:
         return Hazard(
             site, f"{moves} in a loader's forked workers", start_notes(start), start.method, error=_FORK_ERROR
         )
-    if loader and any(signal.subject is loader for signal in program.signals("pins a CUDA batch")):
+    if loader and any(signal.subject is loader for signal in program.signals(Action.PINS_CUDA_BATCH)):
         note = Note(loader.site, "the loader has `pin_memory` on", "boundary")
         return Hazard(site, f"{moves}, and the loader then tries to pin it", [note], error=_PIN_ERROR)
     notes = [Note(loader.site, "the loader is built here", "boundary")] if loader else []
@@ -84,7 +86,7 @@ def _route(transfer: Transfer) -> list[Note]:
 
 def _may_be_a_lost_dataset(program: Program) -> bool:
     """Whether some loader's dataset is unknown, and all such loaders say that they have no workers."""
-    loaders = [loader for signal in program.signals("loader") for loader in instances(signal.subject)]
+    loaders = [loader for signal in program.signals(Action.LOADER) for loader in instances(signal.subject)]
     blind = [loader for loader in loaders if not instances(loader.cell.get("dataset"))]
     return bool(blind) and all("num_workers" in loader.cell and worker_count(loader) == 0 for loader in blind)
 
@@ -95,7 +97,7 @@ def _describe_loops(
     known = [loader for loader in dict.fromkeys(loaders) if loader]
     iterations = [program.iterations(loader) for loader in known]
     loops = [iteration.loop_site for each in iterations for iteration in each]
-    handed_over = any(signal.subject in known for signal in program.signals("handed over"))
+    handed_over = any(signal.subject in known for signal in program.signals(Action.HANDED_OVER))
     all_seen = None not in loaders and all(iterations) and None not in loops and not handed_over
     hazard.hints = {"all_loops_seen": ("yes" if all_seen else "no",)}
     if transfer.device.kind == "cuda" and not transfer.device.indexed:

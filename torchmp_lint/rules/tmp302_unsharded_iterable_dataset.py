@@ -12,9 +12,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.definitions import find
-from torchmp_lint.analysis.events import Process
+from torchmp_lint.analysis.events import Action, Process
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.values import FOREIGN, NONE, Function, Instance, instances, traits_of
+from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, boundary_note
 
 SYMPTOM = "No error: an epoch is several times too long, and each sample is in it once per worker."
@@ -27,10 +28,12 @@ REPAIR = (
 def check(program: Program) -> Iterator[Hazard]:
     for start, loader in program.loader_starts:
         worker = start.child
-        if start.boundary.workers == 1 or not program.is_complete or _may_differ(program, worker, loader):
+        if start.boundary.workers == 1 or _may_differ(program, worker, loader):
             continue
         streams = [
-            dataset for s in program.signals("streamed", process=worker) for dataset in instances(s.subject)
+            dataset
+            for s in program.signals(Action.STREAMED, process=worker)
+            for dataset in instances(s.subject)
         ]
         if any(dataset.option("shards") for dataset in streams):
             continue
@@ -47,15 +50,17 @@ def check(program: Program) -> Iterator[Hazard]:
 
 def _may_differ(program: Program, worker: Process, loader: Instance) -> bool:
     """Whether the workers' streams may be different ones."""
-    if program.signals("worker_info", "get", process=worker) or not program.is_resolved(
+    if program.may_hide(Effect.EXONERATES | Effect.STARTS, worker):
+        return True
+    if program.signals(Action.WORKER_INFO, Action.GET, process=worker) or not program.is_resolved(
         loader.cell.get("worker_init_fn")
     ):
         return True
-    sources = program.signals("unknown source", process=worker)
+    sources = program.signals(Action.UNKNOWN_SOURCE, process=worker)
     if any(traits_of(signal.subject or NONE) & FOREIGN for signal in sources):
         return True
-    draws = program.signals("draw", process=worker)
-    yields = program.signals("yield", process=worker)
+    draws = program.signals(Action.DRAW, process=worker)
+    yields = program.signals(Action.YIELD, process=worker)
     if draws and any(loop.endless for signal in yields + draws for loop in signal.context.loops):
         return True
     # A counted number of random samples: more of them come than was meant, but none comes twice.

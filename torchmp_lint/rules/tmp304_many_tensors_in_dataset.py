@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.containers import stored
+from torchmp_lint.analysis.events import Action
 from torchmp_lint.analysis.models.loaders import switches_workers_off
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.values import MAYBE_MODULE, VIEW, Tensor, Unknown
@@ -27,9 +28,9 @@ _MOST_DESCRIPTORS = 245
 
 
 def check(program: Program) -> Iterator[Hazard]:
-    if program.signals("shares by file") and not program.on_windows:
+    if program.signals(Action.SHARES_BY_FILE) and not program.on_windows:
         return
-    per_sample = {signal.subject for signal in program.signals("indexed per sample")}
+    per_sample = {signal.subject for signal in program.signals(Action.INDEXED_PER_SAMPLE)}
     for send, parcel in program.pickled():
         tensor, crowd = parcel.value, parcel.crowd
         if (
@@ -42,7 +43,7 @@ def check(program: Program) -> Iterator[Hazard]:
         if switches_workers_off(send.boundary.subject) and not program.strict:
             continue
         # Beside unknown items, a tensor is more likely a value that the analysis has blurred with them.
-        if any(isinstance(item, Unknown) for item in stored(crowd).values):
+        if any(isinstance(item, Unknown) and not item.additions for item in stored(crowd).values):
             continue
         count = stored(crowd).count
         if not tensor.traits & (VIEW | MAYBE_MODULE) and (count is None or count > _MOST_DESCRIPTORS):

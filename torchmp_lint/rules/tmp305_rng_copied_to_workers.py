@@ -11,9 +11,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchmp_lint.analysis.events import Action
 from torchmp_lint.analysis.models.loaders import may
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.values import Instance, instances
+from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = "No error: augmentations repeat across workers and epochs."
@@ -23,21 +25,23 @@ REPAIR = "seed it in `worker_init_fn` from `get_worker_info().seed`, or use the 
 def check(program: Program) -> Iterator[Hazard]:
     for start, loader in program.loader_starts:
         worker = start.child
-        if not program.is_resolved(loader.cell.get("worker_init_fn")) or not program.is_complete:
+        if not program.is_resolved(loader.cell.get("worker_init_fn")):
             continue
-        draws = [draw for draw in program.signals("draw", process=worker) if draw.context.serving]
+        if program.may_hide(Effect.EXONERATES, worker):
+            continue
+        draws = [draw for draw in program.signals(Action.DRAW, process=worker) if draw.context.serving]
         # One that the worker makes anew in the same place replaces the copy, wherever that is kept.
-        seeded = {g.site for s in program.signals("seed", process=worker) for g in instances(s.subject)}
+        seeded = {g.site for s in program.signals(Action.SEED, process=worker) for g in instances(s.subject)}
         renewed_at = {draw.site for draw in draws for g in instances(draw.subject) if g.process is worker}
         for draw in draws:
             generator = draw.subject
             if not isinstance(generator, Instance) or generator.site in seeded or draw.site in renewed_at:
                 continue
             # Each spawned worker's import makes a new one, which differs unless its seed is fixed.
-            if generator.process.kind == "reimport" and not generator.notes.get("fixed_seed"):
+            if generator.process.kind == "reimport" and not generator.notes.fixed_seed:
                 continue
             # Workers that share items out must shuffle them alike.
-            if program.signals("worker_info", process=worker) and draw.text == "shuffle":
+            if program.signals(Action.WORKER_INFO, process=worker) and draw.text == "shuffle":
                 continue
             if start.boundary.workers == 1 and (
                 may(loader, "persistent_workers") or _changes_each_epoch(program, generator)
@@ -54,5 +58,5 @@ def check(program: Program) -> Iterator[Hazard]:
 
 
 def _changes_each_epoch(program: Program, generator: Instance) -> bool:
-    seedings = [signal for signal in program.signals("seed") if signal.subject is generator]
+    seedings = [signal for signal in program.signals(Action.SEED) if signal.subject is generator]
     return any(signal.context.loops for signal in seedings)

@@ -39,4 +39,5 @@ def check(program: Program) -> Iterator[Hazard]:
                 )
             ],
             outcome="turns the values to zeros or fails on Windows",
+            says_where=True,
         )

@@ -11,9 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import Send
+from torchmp_lint.analysis.events import Action, Send
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.values import Tensor
+from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, boundary_note
 
 SYMPTOM = (
@@ -24,7 +25,7 @@ REPAIR = "keep the child alive until the receiver is done, with an `Event`, or s
 
 
 def check(program: Program) -> Iterator[Hazard]:
-    if program.signals("shares by file") or not program.is_complete:
+    if program.signals(Action.SHARES_BY_FILE) or program.may_hide(Effect.STARTS):
         return
     for send in program.events(Send):
         channel, boundary = send.boundary.subject, send.process.boundary
@@ -36,13 +37,13 @@ def check(program: Program) -> Iterator[Hazard]:
             or any(loop.endless and not loop.breaks for loop in send.context.loops)
         ):
             continue
-        waits = program.signals("wait", "get", "may wait", "join", process=send.process)
-        polls = program.signals("polls", process=send.process)
+        waits = program.signals(Action.WAIT, Action.GET, Action.MAY_WAIT, Action.JOIN, process=send.process)
+        polls = program.signals(Action.POLL, process=send.process)
         if polls or any(
             wait.order > send.order or set(wait.context.loops) & set(send.context.loops) for wait in waits
         ):
             continue
-        sleeps = program.signals("sleep", process=send.process)
+        sleeps = program.signals(Action.SLEEP, process=send.process)
         if any(
             sleep.order > send.order and set(sleep.context.loops) - set(send.context.loops)
             for sleep in sleeps

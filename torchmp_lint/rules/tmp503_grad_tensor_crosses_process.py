@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchmp_lint.analysis.events import Action
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.values import NON_LEAF, Tensor
 from torchmp_lint.rules.hazard import Hazard, Note, method_of, when
@@ -19,7 +20,7 @@ REPAIR = "compute it under `torch.no_grad()`, or send `tensor.detach()`"
 
 
 def check(program: Program) -> Iterator[Hazard]:
-    detached = {signal.subject for signal in program.signals("detached")}
+    detached = {signal.subject for signal in program.signals(Action.DETACHED)}
     for send, parcel in program.pickled():
         tensor = parcel.value
         if isinstance(tensor, Tensor) and tensor.traits & NON_LEAF and tensor not in detached:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.containers import stored
-from torchmp_lint.analysis.events import Send
+from torchmp_lint.analysis.events import Action, Send
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.values import SMALL, Container, PerRank, Tensor, Text, traits_of
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
@@ -29,13 +29,13 @@ def check(program: Program) -> Iterator[Hazard]:
             or not queue
             or not start
             or queue.kind == "proxy"
-            or queue.notes.get("never_blocks_exit")
+            or queue.notes.never_blocks_exit
         ):
             continue
-        reads = [signal for signal in program.signals("get") if signal.subject is queue]
+        reads = [signal for signal in program.signals(Action.GET) if signal.subject is queue]
         joins = [
             s
-            for s in program.signals("join", process=start.process)
+            for s in program.signals(Action.JOIN, process=start.process)
             if s.subject is start.boundary.subject and s.order > start.order
         ]
         if not joins or not reads or (_is_small(send) and not program.strict):

@@ -11,8 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import ALL_RANKS, FIRST_RANK, Collective, Departure
+from torchmp_lint.analysis.events import ALL_RANKS, FIRST_RANK, Action, Collective, Departure
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (
@@ -29,7 +30,7 @@ _OUTCOME = "hangs until the time-out, with two or more ranks"
 def check(program: Program) -> Iterator[Hazard]:
     collectives = [event for event in program.events(Collective) if event.ranks]
     for collective in collectives:
-        if collective.ranks == ALL_RANKS or not program.is_complete:
+        if collective.ranks == ALL_RANKS or program.may_hide(Effect.COLLECTIVE, collective.process):
             continue
         others = (
             other
@@ -37,7 +38,7 @@ def check(program: Program) -> Iterator[Hazard]:
             if other.process is collective.process and other.name == collective.name
         )
         # The matching call may also be in code that the other ranks yield to, or hand to a library.
-        matches = (*others, *program.signals("callback", process=collective.process))
+        matches = (*others, *program.signals(Action.CALLBACK, process=collective.process))
         if not any(other.ranks == ALL_RANKS ^ collective.ranks for other in matches):
             yield Hazard(
                 collective.site,

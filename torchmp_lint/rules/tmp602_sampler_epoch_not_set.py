@@ -12,9 +12,11 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.constants import truth
 from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import Iteration
+from torchmp_lint.analysis.events import Action, Iteration
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.values import FOREIGN, TRUE, Instance, Unknown, instances
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = "No error: every epoch sees the same order."
@@ -24,10 +26,10 @@ REPAIR = "call `sampler.set_epoch(epoch)` at the start of each epoch"
 def check(program: Program) -> Iterator[Hazard]:
     told = [
         signal.subject
-        for signal in program.signals("set_epoch", "handed over")
-        if signal.kind == "set_epoch" or instances(signal.subject, "distributed_sampler")
+        for signal in program.signals(Action.SET_EPOCH, Action.HANDED_OVER)
+        if signal.kind is Action.SET_EPOCH or instances(signal.subject, "distributed_sampler")
     ]
-    if None in told or not program.is_complete:
+    if None in told or program.may_hide(Effect.EXONERATES):
         return
     for iteration in program.events(Iteration):
         for sampler, path in _samplers(iteration.loader):
@@ -60,7 +62,9 @@ def check(program: Program) -> Iterator[Hazard]:
 def _may_shuffle(sampler: Instance) -> bool:
     """A setting of that name counts, since whoever offers it means it to work."""
     shuffle = sampler.cell.get("shuffle", TRUE)
-    is_setting = isinstance(shuffle, Unknown) and "shuffle" in shuffle.hint and not shuffle.traits & FOREIGN
+    is_setting = (
+        isinstance(shuffle, Unknown) and suggests("shuffle", shuffle.hint) and not shuffle.traits & FOREIGN
+    )
     return is_setting or bool(truth(shuffle))
 
 
@@ -76,8 +80,8 @@ def _only_evaluates(program: Program, iteration: Iteration) -> bool:
     """The order does not matter in a loop that learns nothing, where the program learns in another."""
     if iteration.context.grad_enabled is False:
         return True
-    learns_in = {loop.site for signal in program.signals("backward") for loop in signal.context.loops}
-    has_other = bool(program.signals("set_epoch")) or any(
+    learns_in = {loop.site for signal in program.signals(Action.BACKWARD) for loop in signal.context.loops}
+    has_other = bool(program.signals(Action.SET_EPOCH)) or any(
         i.loop_site in learns_in for i in program.events(Iteration)
     )
     return has_other and iteration.loop_site not in learns_in

@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 MEGABYTE = 1024 * 1024
-MAX_CODE_SIZE = 4 * MEGABYTE
+MAX_CODE_SIZE = 16 * MEGABYTE
 MAX_NOTEBOOK_SIZE = 128 * MEGABYTE
 """A notebook is mostly outputs, which are never parsed as code."""
 

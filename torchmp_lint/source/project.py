@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 
 from torchmp_lint.finding import FileProblem
 from torchmp_lint.settings import Settings, SettingsError
 from torchmp_lint.source.patterns import PathPatterns
 from torchmp_lint.source.walk import PROJECT_MARKERS, SKIPPED_FOLDERS, Walk
-
-_TEST_FOLDER = re.compile(r"(?:^|/)(?:unit_?)?test(?:s|ing|_\w+)?/")
-_TEST_FILE = re.compile(r"(?:^|/)(?:(?:unit_?)?tests?/|(?:test_[^/]*|[^/]*_test|tests|conftest)\.py$)")
 
 
 @dataclass
@@ -27,16 +22,6 @@ class Project:
     named: frozenset[str]
     """The files that were named or lie under a named folder."""
     problems: list[FileProblem]
-
-
-def is_in_test_suite(relative: str) -> bool:
-    """By its name alone, `test_net.py` may as well be the script that evaluates a model."""
-    return is_test_file(relative) and _TEST_FOLDER.search(relative) is not None
-
-
-@lru_cache(maxsize=1024)
-def is_test_file(relative: str) -> bool:
-    return _TEST_FILE.search(relative) is not None
 
 
 def find_projects(

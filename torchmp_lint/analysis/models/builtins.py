@@ -7,9 +7,10 @@ from collections.abc import Callable
 from torchmp_lint.analysis import constants, containers, loops, names
 from torchmp_lint.analysis.constants import as_flag
 from torchmp_lint.analysis.definitions import defines
+from torchmp_lint.analysis.events import Action
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models.registry import function, has_method
-from torchmp_lint.analysis.models.tensor_math import combine, has_tensor
+from torchmp_lint.analysis.models.tensor_math import combine
+from torchmp_lint.analysis.registry import function, has_method
 from torchmp_lint.analysis.values import (
     ANYTHING,
     COUNTER,
@@ -34,6 +35,7 @@ from torchmp_lint.analysis.values import (
     Union,
     Unknown,
     Value,
+    has_tensor,
     instances,
     integer,
     join_all,
@@ -150,7 +152,7 @@ def _iter(m: Machine, call: Call) -> Value:
             return True
 
         loops.each_item(m, ANYTHING, call.site, ask)
-        m.signal(call.site, "polls")
+        m.signal(call.site, Action.POLL)
         return m.new_sequence(call.site, ANYTHING, "iterator")
     source = call.first
     if isinstance(source, Sequence) and source.kind == "generator":

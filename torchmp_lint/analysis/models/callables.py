@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchmp_lint.analysis import containers
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models.registry import function, initialiser, method
+from torchmp_lint.analysis.registry import function, initialiser, method
 from torchmp_lint.analysis.values import (
     UNKNOWN,
     Bound,
@@ -43,7 +43,7 @@ def _partial(m: Machine, bound: Instance, call: Call) -> None:
         args=m.new_tuple(call.site, *call.args[1:]),
         keywords=m.new_dictionary(call.site, call.keywords),
     )
-    bound.notes["open"] = call.open or call.extra is not None
+    bound.notes.open = call.open or call.extra is not None
 
 
 def unbind(callee: Value, call: Call) -> tuple[Value, Call]:
@@ -61,7 +61,7 @@ def unbind(callee: Value, call: Call) -> tuple[Value, Call]:
                 call.keywords = {
                     key.value: value for key, value in containers.entries(keywords)
                 } | call.keywords
-            call.open = call.open or callee.notes["open"]
+            call.open = call.open or callee.notes.open
             callee = callee.cell["func"]
         else:
             return callee, call

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from torchmp_lint.analysis import children
-from torchmp_lint.analysis.events import Boundary
+from torchmp_lint.analysis.events import Action, Boundary
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models.processes import boundary_of, own_method
-from torchmp_lint.analysis.models.registry import function, initialiser, method
+from torchmp_lint.analysis.registry import function, initialiser, method
 from torchmp_lint.analysis.values import FALSE, NONE, UNKNOWN, Instance, Value
 from torchmp_lint.knowledge import Fact
 
@@ -15,7 +15,7 @@ from torchmp_lint.knowledge import Fact
 def _primitive(m: Machine, primitive: Instance, call: Call) -> None:
     # A lock belongs to the context that made it; `Value(lock=False)` has none.
     if call.keywords.get("lock") != FALSE:
-        primitive.notes["method"] = (own_method(m, primitive) or children.default_method(m, call.site)).text
+        primitive.notes.method = (own_method(m, primitive) or children.default_method(m, call.site)).text
 
 
 @initialiser("shared_memory")
@@ -26,7 +26,7 @@ def _shared_memory(m: Machine, memory: Instance, call: Call) -> None:
 @function("pipe")
 def _pipe(m: Machine, fact: Fact, call: Call) -> Value:
     ends = [m.new_instance(call.site, Fact("connection", fact.name)) for _ in range(2)]
-    ends[0].notes["other_end"], ends[1].notes["other_end"] = ends[1], ends[0]
+    ends[0].notes.other_end, ends[1].notes.other_end = ends[1], ends[0]
     return m.new_tuple(call.site, *ends)
 
 
@@ -56,7 +56,7 @@ def _put(m: Machine, channel: Instance, call: Call) -> Value:
 @method("queue proxy", "get get_nowait")
 @method("connection", "recv recv_bytes")
 def _get(m: Machine, channel: Instance, call: Call) -> Value:
-    m.signal(call.site, "get", channel.notes.get("other_end", channel))
+    m.signal(call.site, Action.GET, channel.notes.other_end or channel)
     return UNKNOWN
 
 
@@ -65,11 +65,11 @@ def _get(m: Machine, channel: Instance, call: Call) -> Value:
 @method("connection", "poll")
 def _wait(m: Machine, primitive: Instance, call: Call) -> Value:
     if call.name not in ("is_set", "empty") or m.context.loops:
-        m.signal(call.site, "wait", primitive)
+        m.signal(call.site, Action.WAIT, primitive)
     return UNKNOWN
 
 
 @method("queue", "cancel_join_thread")
 def _cancel_join(m: Machine, queue: Instance, call: Call) -> Value:
-    queue.notes["never_blocks_exit"] = True
+    queue.notes.never_blocks_exit = True
     return NONE

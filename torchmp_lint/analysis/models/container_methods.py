@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchmp_lint.analysis import containers
+from torchmp_lint.analysis import containers, hooks
 from torchmp_lint.analysis.constants import as_flag, template_ends, text_ends
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import placement
@@ -41,6 +41,7 @@ from torchmp_lint.analysis.values import (
 )
 
 
+@hooks.method_of_builtin.model
 def call(m: Machine, receiver: Value, call: Call) -> Value:
     if isinstance(receiver, Container):
         if call.name == "__getitem__":

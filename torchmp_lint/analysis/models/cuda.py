@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 from torchmp_lint.analysis.constants import as_flag, text_ends
 from torchmp_lint.analysis.events import CudaUse, Transfer
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models.registry import function
 from torchmp_lint.analysis.process_state import CUDA_STARTED, DEFAULT_DEVICE, NVML_CHECK
+from torchmp_lint.analysis.registry import function
 from torchmp_lint.analysis.values import (
     CHOSEN,
     CPU,
@@ -34,10 +32,9 @@ from torchmp_lint.analysis.values import (
     join_all,
     options,
 )
-from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.syntax.places import Site
 
-_DEVICE_NAME = re.compile(r"device|(?:^|_)dev(?:$|_)|gpu|cuda|rank", re.IGNORECASE)
 _WORST_FIRST = ("cuda", "chosen", "replica", "unseen", "cpu")
 ONE_GPU = Device("cuda", indexed=True)
 
@@ -48,20 +45,20 @@ def start(m: Machine, site: Site, text: str) -> None:
         m.store.write(m.state, CUDA_STARTED, Mark(site, text))
 
 
-def use(m: Machine, site: Site, text: str) -> None:
+def use(m: Machine, site: Site, text: str, *, names_cuda: bool = False) -> None:
     """This starts CUDA, and fails in the forked child of a process that had started it."""
-    if m.context.on_cpu and m.context.process.start and "cuda" not in text:
+    if m.context.on_cpu and m.context.process.start and not names_cuda:
         return  # unless the call itself names CUDA, it concerns the chosen device
     if m.first_time("cuda", m.context.process):
         m.emit(CudaUse(site, text))
     start(m, site, text)
 
 
-def transfer(m: Machine, site: Site, device: Device, text: str) -> None:
+def transfer(m: Machine, site: Site, device: Device, text: str, *, names_cuda: bool = False) -> None:
     if device.may_be_cuda:
         if m.context.serving or m.context.forward:
             m.emit(Transfer(site, device))
-        use(m, site, text)
+        use(m, site, text, names_cuda=names_cuda)
 
 
 def worst(devices: list[Device]) -> Device:
@@ -90,7 +87,7 @@ def _one_device(m: Machine, value: Value, certain: bool, spelled: str) -> Device
         return None
     if value.traits & ON_REPLICA:
         return REPLICA
-    is_named_so = any(_DEVICE_NAME.search(name) for name in (value.hint, spelled))
+    is_named_so = any(suggests("device", name) for name in (value.hint, spelled))
     if value.traits & OPTIONAL or not (certain or is_named_so):
         return UNSEEN
     return CHOSEN
@@ -125,14 +122,14 @@ def _set_default(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("cuda_available")
 def _is_available(m: Machine, fact: Fact, call: Call) -> Value:
-    if m.has_cuda and NVML_CHECK not in m.state.cell:
+    if m.host.has_cuda and NVML_CHECK not in m.state.cell:
         start(m, call.site, "`torch.cuda.is_available()`")
-    return as_flag(m.has_cuda)
+    return as_flag(m.host.has_cuda)
 
 
 @function("cuda_question")
 def _ask(m: Machine, fact: Fact, call: Call) -> Value:
-    if m.has_cuda and not (fact.options.get("nvml") and NVML_CHECK in m.state.cell):
+    if m.host.has_cuda and not (fact.options.get("nvml") and NVML_CHECK in m.state.cell):
         start(m, call.site, f"`{fact.short_name}()`")
     return UNKNOWN
 
@@ -144,7 +141,7 @@ def _device_count(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("cuda_call current_device")
 def _cuda_call(m: Machine, fact: Fact, call: Call) -> Value:
-    use(m, call.site, f"`{fact.name}()`")
+    use(m, call.site, f"`{fact.name}()`", names_cuda=True)
     return CUDA if fact.kind == "current_device" else UNKNOWN
 
 
@@ -155,7 +152,7 @@ def _load_model(m: Machine, fact: Fact, call: Call) -> Value:
     if call.open or given != NONE:
         device = as_device(m, given, certain=True) or UNSEEN
     else:
-        device = CUDA if m.has_cuda else CPU
+        device = CUDA if m.host.has_cuda else CPU
     if device.may_be_cuda:
         use(m, call.site, f"`{fact.short_name}()`, which loads a model on the GPU,")
     return Tensor(call.site, device, MAYBE_MODULE)

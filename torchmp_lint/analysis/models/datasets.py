@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
 
 from torchmp_lint.analysis import containers, names
 from torchmp_lint.analysis.children import default_method
 from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import Serving
+from torchmp_lint.analysis.events import Action, Serving
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import cuda
-from torchmp_lint.analysis.models.registry import finisher, function, initialiser, keep_arguments, method
-from torchmp_lint.analysis.models.tensor_math import has_tensor
 from torchmp_lint.analysis.pickling import contents
+from torchmp_lint.analysis.registry import finisher, function, initialiser, keep_arguments, method
 from torchmp_lint.analysis.values import (
     FROM_INDEX,
     MAYBE_MODULE,
@@ -27,13 +27,14 @@ from torchmp_lint.analysis.values import (
     Tensor,
     Unknown,
     Value,
+    has_tensor,
     instances,
     join_all,
     options,
     some_of,
 )
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 INDEX = Unknown("index", FROM_INDEX | SMALL)
 SAMPLE = Unknown(traits=FROM_INDEX)
@@ -55,7 +56,7 @@ def fetch(m: Machine, dataset: Value, site: Site) -> Value:
         if not isinstance(option, Instance):
             return m.item(option, INDEX, site)
         if is_iterable(option):
-            m.signal(site, "streamed", option)
+            m.signal(site, Action.STREAMED, option)
             return m.iterate(option, site).element
         if defines(option.cls, "__getitems__"):
             return m.iterate(
@@ -77,7 +78,7 @@ def adopt(m: Machine, dataset: Value, collate: Value | None = None) -> list[Inst
     adopted = [value for value in held if isinstance(value, Instance)]
     for instance in adopted:
         if instance.kind == "dataset" or instance.is_module:
-            instance.notes["used"] = True
+            instance.notes.used = True
         instance.watched = instance.cls is not None
     return adopted
 
@@ -85,30 +86,30 @@ def adopt(m: Machine, dataset: Value, collate: Value | None = None) -> list[Inst
 @finisher("dataset")
 def _assume_a_loader(m: Machine, dataset: Instance) -> None:
     # Wait for any dataset that wraps this one, so that both are seen together.
-    if not dataset.notes.get("waited"):
-        dataset.notes["waited"] = True
-        m.unfinished.insert(0, dataset)
+    if not dataset.notes.waited:
+        dataset.notes.waited = True
+        m.log.unfinished.insert(0, dataset)
         return
     adopt(m, dataset)
     with m.within(serving=Serving(dataset, None), forward=None):
-        m.signal(dataset.site, "assumed loader", dataset, default_method(m).text)
+        m.signal(dataset.site, Action.ASSUMED_LOADER, dataset, default_method(m).text)
         m.aside(lambda: fetch(m, dataset, dataset.site))
 
 
 @initialiser("dataset transform")
 def _keep(m: Machine, instance: Instance, call: Call) -> None:
     keep_arguments(m, instance, call)
-    instance.notes["given"] = [
+    instance.notes.given = tuple(
         name for name in instance.cell if name in call.named(instance.fact) or str(name).startswith("<")
-    ]
+    )
     if resource := instance.option("holds"):
         m.store.write(
             instance, "env", m.call(names.external(m, resource), Call(call.site, keywords={"lock": NONE}))
         )
 
 
-def _given(instance: Instance) -> list[tuple[str, Value]]:
-    return [(name, instance.cell[name]) for name in instance.notes.get("given", ()) if name in instance.cell]
+def _given(instance: Instance) -> list[tuple[Hashable, Value]]:
+    return [(name, instance.cell[name]) for name in instance.notes.given if name in instance.cell]
 
 
 @method("dataset", "__getitem__ __iter__")
@@ -130,6 +131,12 @@ def _library_item(m: Machine, dataset: Instance, call: Call) -> Value:
         if name in _PER_ITEM or (str(name).startswith("<") and _is_callable(value)):
             sample = _apply(m, value, sample, site)
     return m.new_sequence(site, some_of([sample]), "iterator") if call.name == "__iter__" else sample
+
+
+@method("dataset", "__add__")
+def _concatenate(m: Machine, dataset: Instance, call: Call) -> Value:
+    parts = m.new_tuple(call.site, dataset, call.first)
+    return m.call(names.external(m, "torch.utils.data.ConcatDataset"), Call(call.site, parts))
 
 
 @method("dataset", "__len__")

@@ -1,58 +1,25 @@
-"""Ranks, collectives and distributed samplers.
-
-A program is followed on two ranks at once, 0 and 1, which stands for all the others.
-"""
+"""Ranks, collectives and distributed samplers."""
 
 from __future__ import annotations
 
-import re
-from functools import cache
-
-from torchmp_lint.analysis.events import Collective
+from torchmp_lint.analysis.events import Action, Collective
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models.registry import function, initialiser, keep_arguments, method
+from torchmp_lint.analysis.ranks import RANK
+from torchmp_lint.analysis.registry import function, initialiser, keep_arguments, method
 from torchmp_lint.analysis.values import (
     ANYTHING,
-    FALSE,
     ITEMS,
     NONE,
     TRUE,
     UNKNOWN,
-    Const,
     External,
     Instance,
     PerRank,
     Sequence,
-    Union,
     Value,
-    instances,
-    join_all,
     options,
 )
 from torchmp_lint.knowledge import Fact
-
-RANK = PerRank(Const(0), Const(1))
-_RANK_NAME = re.compile(r"(?:local_|global_|world_)?rank|(?:local_)?process_index")
-_IS_FIRST_NAME = re.compile(r"is_(?:local_)?(?:main_process|master|global_zero)")
-
-
-@cache
-def by_name(name: str) -> Value | None:
-    """What an unknown setting with this name must be."""
-    return (
-        RANK
-        if _RANK_NAME.fullmatch(name)
-        else PerRank(TRUE, FALSE)
-        if _IS_FIRST_NAME.fullmatch(name)
-        else None
-    )
-
-
-def as_seen(m: Machine, value: Value) -> Value:
-    """On a path that no rank takes, a model that is wrapped only for distributed runs is the bare one."""
-    if m.ranks or not isinstance(value, Union):
-        return value
-    return join_all(option for option in value.options if not instances(option, "ddp"))
 
 
 @function("rank")
@@ -87,5 +54,5 @@ def _sampler(m: Machine, sampler: Instance, call: Call) -> None:
 
 @method("distributed_sampler", "set_epoch")
 def _set_epoch(m: Machine, sampler: Instance, call: Call) -> Value:
-    m.signal(call.site, "set_epoch", sampler)
+    m.signal(call.site, Action.SET_EPOCH, sampler)
     return NONE

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from torchmp_lint.analysis import hooks
 from torchmp_lint.analysis.machine import Machine
-from torchmp_lint.analysis.models.distributed import RANK
 from torchmp_lint.analysis.process_state import FORK_SAFE, NVML_CHECK
+from torchmp_lint.analysis.ranks import RANK
 from torchmp_lint.analysis.values import SMALL, TRUE, Unknown, Value, constant
+from torchmp_lint.knowledge import suggests
 
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 _SWITCHES = {
     ("PYTORCH_NVML_BASED_CUDA_CHECK", "1"): NVML_CHECK,
     ("OMP_NUM_THREADS", "1"): FORK_SAFE["torch"],
@@ -18,10 +19,13 @@ _SWITCHES = {
 }
 
 
+@hooks.environment_variable.model
 def variable(name: Value) -> Value:
-    return RANK if constant(name) in _RANK_VARIABLES else Unknown(str(constant(name) or "").lower(), SMALL)
+    spelled = str(constant(name) or "")
+    return RANK if suggests("rank_variable", spelled) else Unknown(spelled.lower(), SMALL)
 
 
+@hooks.set_environment_variable.model
 def set_variable(m: Machine, name: Value, value: Value) -> None:
     if key := _SWITCHES.get((constant(name), constant(value))):
         m.store.write(m.state, key, TRUE)

@@ -8,7 +8,7 @@ from torchmp_lint.analysis.definitions import defines
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import cuda, loaders, pools
 from torchmp_lint.analysis.models.processes import boundary_of, own_method
-from torchmp_lint.analysis.models.registry import function, initialiser, keep_arguments, method
+from torchmp_lint.analysis.registry import function, initialiser, keep_arguments, method
 from torchmp_lint.analysis.values import (
     FALSE,
     FOREIGN,
@@ -31,13 +31,13 @@ from torchmp_lint.analysis.values import (
 )
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.source.file import is_notebook_name
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 
 @initialiser("lightning_trainer hf_trainer hf_arguments accelerator joblib_parallel")
 def _configure(m: Machine, instance: Instance, call: Call) -> None:
     keep_arguments(m, instance, call)
-    instance.notes["open"] = call.open
+    instance.notes.open = call.open
 
 
 def _consume(m: Machine, given: Value, site: Site) -> None:
@@ -70,10 +70,10 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
 
     strategy = trainer.cell.get("strategy", NONE)
     name = text_ends(strategy)[0]
-    if name == "ddp" and is_notebook_name(m.entry_file):
+    if name == "ddp" and is_notebook_name(m.entry.file):
         # Lightning refuses this strategy in a notebook, before any worker starts.
         for loader in instances(join_all(call.values), "loader"):
-            loader.notes["used"] = True
+            loader.notes.used = True
         return UNKNOWN
     start_method = next(
         (way for prefix, way in trainer.option("strategies").items() if name.startswith(prefix)), None
@@ -109,7 +109,7 @@ def _hugging_face_run(m: Machine, trainer: Instance, call: Call) -> Value:
     given = trainer.cell.get("args", NONE)
     settings = given.cell if isinstance(given, Instance) else {}
     is_known = given == NONE or (
-        isinstance(given, Instance) and given.kind == "hf_arguments" and not given.notes.get("open")
+        isinstance(given, Instance) and given.kind == "hf_arguments" and not given.notes.open
     )
     keywords = {
         option: settings[f"dataloader_{option}"]
@@ -133,7 +133,7 @@ def _hugging_face_run(m: Machine, trainer: Instance, call: Call) -> Value:
 @method("accelerator", "prepare prepare_data_loader prepare_model setup setup_dataloaders")
 def _prepare(m: Machine, accelerator: Instance, call: Call) -> Value:
     for loader in instances(join_all(call.args), "loader"):
-        loader.notes["managed"] = True
+        loader.notes.managed = True
     return call.args[0] if len(call.args) == 1 else m.new_tuple(call.site, *call.args)
 
 
@@ -188,7 +188,7 @@ def _delayed(m: Machine, fact: Fact, call: Call) -> Value:
 @method("joblib_delayed", "__call__")
 def _delayed_call(m: Machine, delayed: Instance, call: Call) -> Value:
     task = m.new_instance(call.site, delayed.fact, function=delayed.cell["function"])
-    task.notes["call"] = call
+    task.notes.call = call
     return task
 
 
@@ -202,7 +202,7 @@ def _parallel(m: Machine, parallel: Instance, call: Call) -> Value:
     )
     results = []
     for task in instances(m.iterate(call.first, call.site).element, "joblib_delayed"):
-        target, arguments = task.cell["function"], task.notes.get("call") or Call(call.site)
+        target, arguments = task.cell["function"], task.notes.call or Call(call.site)
         results.append(
             m.call(target, arguments) if in_process else pools.run_task(m, pool, target, arguments)
         )
@@ -218,7 +218,7 @@ def _remote(m: Machine, fact: Fact, call: Call) -> Value:
 @method("ray_remote", "__call__")
 def _remote_decorate(m: Machine, decorator: Instance, call: Call) -> Value:
     remote = m.new_instance(call.site, decorator.fact)
-    remote.notes["target"] = call.first
+    remote.notes.target = call.first
     return remote
 
 
@@ -227,6 +227,6 @@ def _remote_call(m: Machine, remote: Instance, call: Call) -> Value:
     if call.name == "options":
         return remote
     # An actor stays where it is built, and a task's result is fetched only on demand.
-    target = remote.notes.get("target", UNKNOWN)
+    target = remote.notes.target or UNKNOWN
     pools.run_task(m, m.new_instance(call.site, remote.fact), target, call, returns=False)
     return UNKNOWN

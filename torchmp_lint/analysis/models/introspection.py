@@ -36,6 +36,7 @@ from torchmp_lint.analysis.values import (
     constant,
     instances,
     join_all,
+    member_of,
     options,
     some_of,
     traits_of,
@@ -99,7 +100,7 @@ def _setattr(m: Machine, call: Call) -> Value:
         for module in instances(value):
             module.registered = module.registered or instance.is_module
         if instance.is_module and isinstance(value, Tensor):
-            instance.notes.setdefault("parameter_origins", set()).add(value.origin)
+            instance.notes.parameter_origins |= {value.origin}
             value = UNKNOWN
         others = instance.cell.get(OTHERS, EMPTY)
         m.store.write(
@@ -170,7 +171,8 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         return True
     if isinstance(value, (Unknown, External, PerRank)) or traits_of(value) & MAYBE_MODULE:
         return None
-    cls = value.cls if isinstance(value, Instance) else None
+    member = member_of(value)
+    cls = value.cls if isinstance(value, Instance) else None if member is None else member.cls
     if isinstance(kind, Class):
         return cls is not None and any(base.site == kind.site for base in cls.order)
     if not isinstance(kind, External):
@@ -191,6 +193,8 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         return False if is_other and not is_doubtful else None
     if isinstance(value, (Container, Const)) and kind.name.endswith(".Callable"):
         return False
+    if member is not None:
+        return None
     if isinstance(value, Const):
         if kind.name.startswith("builtins."):
             return kind.name[9:] in (base.__name__ for base in type(value.value).__mro__)

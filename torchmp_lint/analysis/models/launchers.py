@@ -5,12 +5,12 @@ from __future__ import annotations
 from torchmp_lint.analysis import children
 from torchmp_lint.analysis.constants import truth
 from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import BadLaunch
+from torchmp_lint.analysis.events import Action, BadLaunch
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models.callables import unbind
-from torchmp_lint.analysis.models.distributed import RANK
 from torchmp_lint.analysis.models.processes import boundary_of, call_with, own_method
-from torchmp_lint.analysis.models.registry import function
+from torchmp_lint.analysis.ranks import RANK
+from torchmp_lint.analysis.registry import function
 from torchmp_lint.analysis.values import (
     FOREIGN,
     SMALL,
@@ -29,7 +29,7 @@ from torchmp_lint.analysis.values import (
     traits_of,
 )
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary import ir
+from torchmp_lint.syntax import ir
 
 
 @function("launcher")
@@ -57,7 +57,7 @@ def _launch(m: Machine, fact: Fact, call: Call) -> Value:
     started.targets.append(target)
     children.run_in_child(m, started, lambda: m.call(target, inner))
     if truth(arguments.get("join", TRUE)):
-        m.signal(site, "join", launcher)
+        m.signal(site, Action.JOIN, launcher)
     return launcher
 
 

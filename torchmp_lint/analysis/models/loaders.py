@@ -5,10 +5,12 @@ from __future__ import annotations
 from torchmp_lint.analysis import children
 from torchmp_lint.analysis.constants import truth
 from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import Boundary, Iteration, Serving
+from torchmp_lint.analysis.events import Action, Boundary, Iteration, Serving
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import cuda, datasets
-from torchmp_lint.analysis.models.registry import (
+from torchmp_lint.analysis.pickling import contents
+from torchmp_lint.analysis.process_state import FORK_SAFE
+from torchmp_lint.analysis.registry import (
     attribute,
     finisher,
     function,
@@ -17,8 +19,6 @@ from torchmp_lint.analysis.models.registry import (
     keep_arguments,
     method,
 )
-from torchmp_lint.analysis.pickling import contents
-from torchmp_lint.analysis.process_state import FORK_SAFE
 from torchmp_lint.analysis.values import (
     ANYTHING,
     FALSE,
@@ -40,11 +40,9 @@ from torchmp_lint.analysis.values import (
     traits_of,
 )
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 _SENT_TO_WORKERS = ("dataset", "collate_fn", "worker_init_fn")
-_MAX_RUNS = 2
-"""The second run sees what the parent did during the first; later ones would show nothing new."""
 
 
 def worker_count(loader: Instance) -> int | None:
@@ -74,7 +72,7 @@ def may(loader: Instance, option: str) -> bool:
 @initialiser("loader")
 def _loader(m: Machine, loader: Instance, call: Call) -> None:
     keep_arguments(m, loader, call)
-    loader.notes["ready"] = True
+    loader.notes.ready = True
     if (call.open or call.extra) and "num_workers" not in loader.cell:
         m.store.write(loader, "num_workers", Unknown("num_workers"))
     if may(loader, "shuffle"):
@@ -83,7 +81,7 @@ def _loader(m: Machine, loader: Instance, call: Call) -> None:
 
 @attribute("loader", "num_workers")
 def _workers_left_out(m: Machine, loader: Instance, site: Site) -> Value:
-    return Const(0) if loader.notes.get("ready") else Unknown("num_workers")
+    return Const(0) if loader.notes.ready else Unknown("num_workers")
 
 
 @method("loader", "__len__")
@@ -103,14 +101,14 @@ def _measure(m: Machine, loader: Instance, site: Site) -> None:
 
 @method("loader", "__iter__")
 def _iterate(m: Machine, loader: Instance, call: Call) -> Value:
-    iterate(m, loader, call.site, managed=bool(loader.notes.get("managed")))
+    iterate(m, loader, call.site, managed=loader.notes.managed)
     return m.new_sequence(call.site, ANYTHING, "iterator")
 
 
 def iterate(m: Machine, loader: Instance, site: Site, *, managed: bool) -> None:
     """`managed` means that a framework owns the loop."""
-    in_this_frame = m.loop_site and m.loop_site[:2] == site[:2]
-    m.emit(Iteration(site, loader, m.loop_site if in_this_frame else None, managed))
+    iterated = m.context.iterated
+    m.emit(Iteration(site, loader, iterated if iterated and iterated[:2] == site[:2] else None, managed))
     _run(m, loader, site, seen=True)
 
 
@@ -120,20 +118,20 @@ def _assume_iterated(m: Machine, loader: Instance) -> None:
 
 
 def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
-    loader.notes["used"] = True
-    runs = loader.notes.setdefault("runs", [])
+    loader.notes.used = True
+    runs = loader.notes.runs.count(m.context.process)
     is_reimport = m.context.process.kind == "reimport"
-    if not loader.notes.get("ready") or (runs.count(m.context.process) >= _MAX_RUNS and not is_reimport):
+    if not loader.notes.ready or (runs >= m.policy.loader_runs and not is_reimport):
         return
-    runs.append(m.context.process)
+    loader.notes.runs += (m.context.process,)
     cell, workers = loader.cell, worker_count(loader)
     dataset = cell.get("dataset", UNKNOWN)
     choice = children.chosen_method(cell.get("multiprocessing_context"), loader.site)
     for instance in datasets.adopt(m, dataset, cell.get("collate_fn")):
-        m.signal(loader.site, "loaded", instance)
-    m.signal(loader.site, "loader", loader, (choice or children.default_method(m)).text)
+        m.signal(loader.site, Action.LOADED, instance)
+    m.signal(loader.site, Action.LOADER, loader, (choice or children.default_method(m)).text)
     if workers == 0:
-        if not is_reimport and runs.count(m.context.process) == 1:
+        if not is_reimport and not runs:
             _serve(m, loader, None)
         return
     boundary = Boundary("loader", "the loader", loader.site, loader, workers)
@@ -143,7 +141,7 @@ def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
     started.inherited[FORK_SAFE["torch"]] = TRUE
     children.run_in_child(m, started, lambda: _serve(m, loader, boundary))
     _measure(m, loader, site)
-    if truth(cell.get("pin_memory", FALSE)) and m.has_cuda:
+    if truth(cell.get("pin_memory", FALSE)) and m.host.has_cuda:
         cuda.start(m, loader.site, "a loader with `pin_memory=True`")
 
 
@@ -152,9 +150,8 @@ def _serve(m: Machine, loader: Instance, boundary: Boundary | None) -> Value:
     dataset = cell.get("dataset", UNKNOWN)
     if boundary and cell.get("worker_init_fn", NONE) != NONE:
         m.call(cell["worker_init_fn"], Call(site, NUMBER))
-    outer_loop_site, m.loop_site = m.loop_site, None
-    with m.within(serving=Serving(dataset, loader), forward=None, loops=()):
-        m.returned_at = None
+    returns = [site]
+    with m.within(serving=Serving(dataset, loader), forward=None, loops=(), iterated=None, returns=returns):
         batch = datasets.fetch(m, dataset, site)
         if cell.get("collate_fn", NONE) != NONE:
             is_batched = cell.get("batch_size") != NONE or "batch_sampler" in cell
@@ -164,12 +161,11 @@ def _serve(m: Machine, loader: Instance, boundary: Boundary | None) -> Value:
             )
         elif cuda.default_device(m).may_be_cuda and not isinstance(batch, Tensor):
             cuda.use(m, site, "collating labels on the default device")
-        made_at = m.returned_at or site
+        made_at = returns[-1]
         if may(loader, "pin_memory"):
             values = (parcel.value for parcel in contents(m, {"batch": batch}, pickled=False))
             if any(isinstance(value, Tensor) and value.device.may_be_cuda for value in values):
-                m.signal(site, "pins a CUDA batch", loader)
-    m.loop_site = outer_loop_site
+                m.signal(site, Action.PINS_CUDA_BATCH, loader)
     if boundary:
         children.send(m, boundary, made_at, "batch", {"batch": batch}, None)
     return NONE
@@ -177,7 +173,7 @@ def _serve(m: Machine, loader: Instance, boundary: Boundary | None) -> Value:
 
 @function("worker_info")
 def _worker_info(m: Machine, fact: Fact, call: Call) -> Value:
-    m.signal(call.site, "worker_info")
+    m.signal(call.site, Action.WORKER_INFO)
     boundary = m.context.process.boundary
     if m.context.process.kind == "worker" and boundary and boundary.subject:
         dataset = boundary.subject.cell.get("dataset", UNKNOWN)

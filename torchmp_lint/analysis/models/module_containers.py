@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchmp_lint.analysis import containers
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models.modules import CHILDREN, weight_of
-from torchmp_lint.analysis.models.registry import initialiser, method
+from torchmp_lint.analysis.registry import initialiser, method
 from torchmp_lint.analysis.values import (
     EMPTY,
     NONE,
@@ -53,9 +53,9 @@ def _as_container(m: Machine, module: Instance, call: Call) -> Value:
         for child in instances(containers.stored(children).element):
             child.registered = True
         if module.fact and module.fact.short_name.startswith("Parameter"):
-            module.notes["parameter_origins"] = {module.site}
+            module.notes.parameter_origins = frozenset({module.site})
         return module
-    if module.notes.get("parameter_origins") and call.name in ("__getitem__", "__iter__", "values"):
+    if module.notes.parameter_origins and call.name in ("__getitem__", "__iter__", "values"):
         weight = weight_of(m, module, call.site)
         return weight if call.name == "__getitem__" else m.new_sequence(call.site, some_of([weight]))
     return result
@@ -68,3 +68,8 @@ def _in_sequence(m: Machine, module: Instance, call: Call) -> Value:
     for child in containers.stored(children).values if isinstance(children, Container) else ():
         flowing = m.call(child, Call(call.site, flowing))
     return flowing
+
+
+@method("module_container", "__add__")
+def _concatenate(m: Machine, module: Instance, call: Call) -> Value:
+    return m.invoke(module, "extend", call.site, call.first)

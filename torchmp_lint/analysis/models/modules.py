@@ -9,9 +9,9 @@ from dataclasses import replace
 from torchmp_lint.analysis import containers
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import cuda, placement, tensor_attributes
-from torchmp_lint.analysis.models.registry import attribute, function, initialiser, method
 from torchmp_lint.analysis.models.tensor_math import as_tensor
 from torchmp_lint.analysis.models.tensor_methods import destination
+from torchmp_lint.analysis.registry import attribute, function, initialiser, method
 from torchmp_lint.analysis.values import (
     BUFFER,
     CPU,
@@ -45,7 +45,7 @@ from torchmp_lint.analysis.values import (
     some_of,
 )
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 ANY_MODULE = "module layer module_container data_parallel ddp"
 CHILDREN, HOOKS = Key("children"), Key("hooks")
@@ -69,7 +69,7 @@ def tree(module: Instance) -> Iterator[Instance]:
 
 
 def has_parameters(module: Instance) -> bool:
-    return any(part.option("weights") or part.notes.get("parameter_origins") for part in tree(module))
+    return any(part.option("weights") or part.notes.parameter_origins for part in tree(module))
 
 
 def device_of(module: Instance) -> Device:
@@ -97,7 +97,7 @@ def _layer(m: Machine, layer: Instance, call: Call) -> None:
     if is_plain and layer.fact and "Batch" not in layer.fact.name:
         layer.fact = replace(layer.fact, options={})
     known = [side for side in sides if side]
-    layer.notes["size"] = math.prod(known) if known and len(known) == len(sides) else None
+    layer.notes.size = math.prod(known) if known and len(known) == len(sides) else None
     device = cuda.as_device(m, call.keywords.get("device"), certain=True) or cuda.default_device(m)
     if device.may_be_cuda and layer.option("weights"):
         m.store.write(layer, DEVICE, device)
@@ -106,7 +106,7 @@ def _layer(m: Machine, layer: Instance, call: Call) -> None:
 
 @attribute("layer", "weight bias")
 def weight_of(m: Machine, module: Instance, site: Site) -> Value:
-    size = max((part.notes.get("size") or 0 for part in tree(module)), default=0) or None
+    size = max((part.notes.size or 0 for part in tree(module)), default=0) or None
     weight = Tensor(site, device_of(module), PARAMETER | BUFFER | NEEDS_GRAD, SOME_DIMENSIONS, size, True)
     return placement.read(m, module, weight)
 
@@ -125,7 +125,7 @@ def _move(m: Machine, module: Instance, call: Call) -> Value:
         for part in tree(module):
             m.store.write(part, DEVICE, device)
         if module.kind != "layer" or module.option("weights"):
-            cuda.transfer(m, call.site, device, f"`.{call.name}()`")
+            cuda.transfer(m, call.site, device, f"`.{call.name}()`", names_cuda=call.name == "cuda")
     return module
 
 
@@ -165,7 +165,7 @@ def _register(m: Machine, module: Instance, call: Call) -> Value:
         call.get(1) or call.keywords.get("tensor") or call.keywords.get("module") or UNKNOWN,
     )
     if call.name == "register_buffer":
-        module.notes.setdefault("buffers", set()).add(constant(name))
+        module.notes.buffers |= {constant(name)}
         tensor = as_tensor(value) or Tensor(call.site, CPU)
         value = value if value == NONE else replace(tensor, traits=tensor.traits | BUFFER, stray=None)
     if isinstance(children := module.cell.get(CHILDREN), Sequence) and instances(value):

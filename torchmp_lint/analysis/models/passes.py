@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from functools import partial
 
@@ -12,8 +11,8 @@ from torchmp_lint.analysis.events import LooseCall, Pass
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import threads
 from torchmp_lint.analysis.models.modules import ANY_MODULE, device_of, is_on_cuda, tree, weight_of
-from torchmp_lint.analysis.models.registry import finisher, method
 from torchmp_lint.analysis.models.tensor_math import as_tensor, combine
+from torchmp_lint.analysis.registry import finisher, method
 from torchmp_lint.analysis.values import (
     CPU,
     FROM_INPUT,
@@ -36,21 +35,16 @@ from torchmp_lint.analysis.values import (
     options,
     traits_of,
 )
-from torchmp_lint.summary import ir
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax import ir
 
-_MOST_ASSUMED_PASSES = 2
 INPUT = ON_REPLICA | FROM_INPUT
-_PLAIN_ANNOTATION = re.compile(r"\b(?:int|float|bool|str)\b")
-_PLAIN_NAME = re.compile(
-    r"[ijkn]|idx|index|dim|axis|mode|name|key|epoch|level|stage|offset|temperature|tau|alpha|scale|[hw]|height|width"
-    r"|\w*(?:size|shape|len|length|step|steps|_idx|_id|_dim)|(?:num|n|is|use|return)_\w+"
-)
 
 
 @method(ANY_MODULE, "__call__")
 def _call(m: Machine, module: Instance, call: Call) -> Value:
     context = m.context
-    fetched = m.fetched.pop(module, None)
+    fetched = m.passes.fetched.pop(module, None)
     if fetched and context.forward and call.node:
         m.emit(LooseCall(call.site, module, *fetched))
     if context.forward or context.serving:
@@ -60,10 +54,10 @@ def _call(m: Machine, module: Instance, call: Call) -> Value:
             or not call.values
             or any(traits_of(v) & ON_REPLICA or isinstance(v, Container) for v in call.values)
         ):
-            module.notes["used"] = True
+            module.notes.used = True
         return m.call_method(module, "forward", call)
-    module.notes["used"] = True
-    if m.skips_forward and module.cls:
+    module.notes.used = True
+    if m.passes.are_skipped and module.cls:
         return Tensor(call.site, device_of(module), OUTPUT)
     inputs = call.with_args(*(_as_input(m, value) for value in call.args))
     inputs.keywords = {name: _as_input(m, value) for name, value in call.keywords.items()}
@@ -80,7 +74,7 @@ def _as_input(m: Machine, value: Value, depth: int = 0) -> Value:
         if (
             isinstance(option, Unknown)
             and not option.traits & SMALL
-            and not _PLAIN_NAME.fullmatch(option.hint)
+            and not suggests("plain_parameter", option.hint)
         ):
             return Unknown(option.hint, option.traits | INPUT)
         if isinstance(option, Sequence) and depth < 2 and not option.produce:
@@ -109,11 +103,11 @@ def _as_output(value: Value, module: Instance) -> Value:
 
 @finisher("module module_container layer")
 def _assume_a_pass(m: Machine, module: Instance) -> None:
-    if not (m.follows_every_pass or any(map(holds_loose_values, tree(module)))):
+    if not (m.passes.follows_every_pass or any(map(holds_loose_values, tree(module)))):
         return
     # A deep model has hundreds of blocks of one class, and they are all alike.
-    if m.skips_forward or not any(
-        m.first_time("assumed pass", module.cls, turn) for turn in range(_MOST_ASSUMED_PASSES)
+    if m.passes.are_skipped or not any(
+        m.first_time("assumed pass", module.cls, turn) for turn in range(m.policy.assumed_passes)
     ):
         return
     for name in ("forward", "__call__", *(module.option("hooks") or ())):
@@ -156,18 +150,18 @@ def holds_loose_values(module: Instance) -> bool:
 
 def _assumed_input(parameter: ir.Parameter, body: Function) -> Value:
     default = body.defaults.get(parameter.name)
-    is_plain = _PLAIN_ANNOTATION.search(parameter.annotation) or _PLAIN_NAME.fullmatch(parameter.name)
+    is_plain = suggests("plain_type", parameter.annotation) or suggests("plain_parameter", parameter.name)
     given: Value
-    if default not in (None, NONE) or (is_plain and "Tensor" not in parameter.annotation):
+    if default not in (None, NONE) or (is_plain and not suggests("tensor_type", parameter.annotation)):
         given = Unknown(parameter.name, SMALL)
     else:
-        given = REPLICA if "device" in parameter.name else Unknown(parameter.name, INPUT)
+        given = REPLICA if suggests("device_itself", parameter.name) else Unknown(parameter.name, INPUT)
     return join(default, given) if default else given
 
 
 @method("layer", "forward")
 def _layer_forward(m: Machine, layer: Instance, call: Call) -> Value:
-    parallel, size = layer.option("parallel"), layer.notes.get("size")
+    parallel, size = layer.option("parallel"), layer.notes.size
     weights = (
         [replace(weight, size=None)]
         if layer.option("weights") and (weight := as_tensor(weight_of(m, layer, call.site)))

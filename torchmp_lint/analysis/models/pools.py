@@ -6,10 +6,10 @@ from torchmp_lint.analysis import children
 from torchmp_lint.analysis.events import Start
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models.processes import boundary_of, call_with, own_method
-from torchmp_lint.analysis.models.registry import function, initialiser, method
+from torchmp_lint.analysis.registry import function, initialiser, method
 from torchmp_lint.analysis.values import NONE, UNKNOWN, External, Instance, Value, integer, some_of
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 _ONE_TASK = ("apply", "apply_async", "submit", "apipe", "pipe")
 _TASK_METHODS = (
@@ -19,10 +19,10 @@ _TASK_METHODS = (
 
 @initialiser("pool executor")
 def _pool(m: Machine, pool: Instance, call: Call) -> None:
-    pool.notes["arguments"] = call.named(pool.fact)
+    pool.notes.arguments = call.named(pool.fact)
     if pool.kind == "pool":
         workers_of(m, pool, call.site)
-    elif "mp_context" not in pool.notes["arguments"]:
+    elif "mp_context" not in pool.notes.arguments:
         children.default_method(m, call.site)
 
 
@@ -33,25 +33,24 @@ def _thread_pool(m: Machine, pool: Instance, call: Call) -> None:
 
 def workers_of(m: Machine, pool: Instance, site: Site) -> Start:
     """Start a pool's workers, unless they are running."""
-    if "started" not in pool.notes:
-        arguments = pool.notes.get("arguments", {})
+    if pool.notes.started is None:
+        arguments = pool.notes.arguments
         size = integer(arguments.get("processes") or arguments.get("max_workers"))
         label = f"`{pool.fact.short_name}`" if pool.fact else "the pool"
         boundary = boundary_of(pool, "executor" if pool.kind == "executor" else "pool", label, size)
         choice = children.chosen_method(arguments.get("mp_context") or arguments.get("context"), pool.site)
         payload = {name: arguments.get(name) for name in ("initializer", "initargs")}
-        started = pool.notes["started"] = children.start(
+        started = pool.notes.started = children.start(
             m, boundary, site, choice or own_method(m, pool), payload
         )
         if arguments.get("initializer", NONE) != NONE:
             started.targets.append(arguments["initializer"])
             children.run_in_child(m, started, lambda: _initialise_worker(m, pool))
-    result: Start = pool.notes["started"]
-    return result
+    return pool.notes.started
 
 
 def _initialise_worker(m: Machine, pool: Instance) -> Value:
-    arguments = pool.notes.get("arguments", {})
+    arguments = pool.notes.arguments
     if arguments.get("initializer", NONE) != NONE:
         m.call(arguments["initializer"], call_with(m, pool.site, arguments.get("initargs")))
     return NONE
@@ -66,10 +65,11 @@ def run_task(m: Machine, pool: Instance, target: Value, task: Call, *, returns: 
 
     def work() -> Value:
         _initialise_worker(m, pool)
-        m.returned_at = None
-        result = m.call(target, task)
+        places = [task.site]
+        with m.within(returns=places):
+            result = m.call(target, task)
         if returns:
-            children.send(m, started.boundary, m.returned_at or task.site, "result", {"result": result}, None)
+            children.send(m, started.boundary, places[-1], "result", {"result": result}, None)
         return result
 
     return children.run_in_child(m, started, work)

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from torchmp_lint.analysis import children, containers
 from torchmp_lint.analysis.definitions import find
-from torchmp_lint.analysis.events import Boundary
+from torchmp_lint.analysis.events import Action, Boundary
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models.registry import finisher, initialiser, keep_arguments, method
+from torchmp_lint.analysis.registry import finisher, initialiser, keep_arguments, method
 from torchmp_lint.analysis.values import CLOSED, NONE, TRUE, UNKNOWN, External, Instance, Mark, Value
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 
 def own_method(m: Machine, instance: Instance) -> Mark | None:
     """The start method that comes with an object: from its context, or from what its library always uses."""
-    via = instance.notes.get("via")
+    via = instance.notes.via
     if isinstance(via, External) and via.method is not None:
         return Mark(via.site or instance.site, via.method)
     if defaults := instance.option("own_default"):
-        return Mark(m.nowhere, defaults[m.platform])
+        return Mark(m.nowhere, defaults[m.host.platform])
     return Mark(instance.site, name) if (name := instance.option("method")) else None
 
 
@@ -39,9 +39,7 @@ def call_with(m: Machine, site: Site, args: Value | None, keywords: Value | None
 @initialiser("process thread")
 def _process(m: Machine, process: Instance, call: Call) -> None:
     keep_arguments(m, process, call)
-    process.notes["copies"] = (
-        m.repeats_since(0) if not any(loop.unrolled for loop in m.context.loops) else None
-    )
+    process.notes.copies = m.repeats_since(0) if not any(loop.unrolled for loop in m.context.loops) else None
 
 
 @method("process thread", "run")
@@ -70,11 +68,11 @@ def _assume_started(m: Machine, process: Instance) -> None:
 
 
 def _launch(m: Machine, process: Instance, site: Site, *, seen: bool) -> None:
-    process.notes["used"] = True
+    process.notes.used = True
     is_subclass = process.cls is not None
     label = f"`{process.cls.qualname}`" if process.cls else "`Process`"
     boundary = boundary_of(
-        process, "process-subclass" if is_subclass else "process", label, process.notes.get("copies")
+        process, "process-subclass" if is_subclass else "process", label, process.notes.copies
     )
     payload = (
         {"self": process}
@@ -90,7 +88,7 @@ def _launch(m: Machine, process: Instance, site: Site, *, seen: bool) -> None:
 @method("process", "join")
 def _join(m: Machine, process: Instance, call: Call) -> Value:
     if (not call.values or call.first == NONE) and CLOSED not in process.cell:
-        m.signal(call.site, "join", process)
+        m.signal(call.site, Action.JOIN, process)
     return NONE
 
 

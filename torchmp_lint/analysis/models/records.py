@@ -5,15 +5,13 @@ from __future__ import annotations
 from torchmp_lint.analysis import containers
 from torchmp_lint.analysis.definitions import qualified
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models import distributed
 from torchmp_lint.analysis.models.builtins import make_dictionary
-from torchmp_lint.analysis.models.registry import function, initialiser, method
+from torchmp_lint.analysis.registry import function, initialiser, method
 from torchmp_lint.analysis.values import (
     UNKNOWN,
     Class,
     Instance,
     Sequence,
-    Unknown,
     Value,
     constant,
 )
@@ -68,29 +66,3 @@ def _field(m: Machine, fact: Fact, call: Call) -> Value:
 @function("asdict")
 def _asdict(m: Machine, fact: Fact, call: Call) -> Value:
     return m.new_dictionary(call.site, call.first.cell) if isinstance(call.first, Instance) else UNKNOWN
-
-
-@function("argument_parser")
-def _parser(m: Machine, fact: Fact, call: Call) -> Value:
-    return m.new_instance(call.site, fact)
-
-
-@method("argument_parser", "add_argument")
-def _add_argument(m: Machine, parser: Instance, call: Call) -> Value:
-    for spelling in map(constant, (*call.args, call.keywords.get("dest"))):
-        if isinstance(spelling, str):
-            parser.notes[spelling.lstrip("-").replace("-", "_")] = True
-    return UNKNOWN
-
-
-@method("argument_parser", "add_argument_group add_mutually_exclusive_group")
-def _group(m: Machine, parser: Instance, call: Call) -> Value:
-    return parser
-
-
-@method("argument_parser", "parse_args parse_known_args")
-def _parse(m: Machine, parser: Instance, call: Call) -> Value:
-    # A default proves nothing about an option: users pass their own.
-    namespace = m.new_instance(call.site, m.knowledge.fact("argparse.Namespace"))
-    namespace.cell.update((name, distributed.by_name(name) or Unknown(name)) for name in parser.notes)
-    return namespace if call.name == "parse_args" else m.new_tuple(call.site, namespace, UNKNOWN)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis import constants, imports
+from copy import copy
+
+from torchmp_lint.analysis import constants, hooks, imports, loaded
+from torchmp_lint.analysis.events import Action
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import environment
 from torchmp_lint.analysis.models.builtins import make_dictionary
-from torchmp_lint.analysis.models.registry import function
+from torchmp_lint.analysis.registry import function
 from torchmp_lint.analysis.values import (
     ARRAY,
+    AUTO,
     FACTORY,
     INHERITED,
+    NEVER,
     NONE,
     NUMBER,
     PRIVATE,
@@ -76,24 +81,16 @@ def _copy(m: Machine, fact: Fact, call: Call) -> Value:
         twin = m.new(type(original), original.site)
         vars(twin).update(vars(original), born=twin.born, process=twin.process, cell=dict(original.cell))
         if isinstance(twin, Instance) and isinstance(original, Instance):
-            twin.slots, twin.notes, twin.registered = dict(twin.slots), dict(twin.notes), False
+            twin.slots, twin.notes, twin.registered = dict(twin.slots), copy(twin.notes), False
             twin.cell.update(call.keywords.items())
             # The original may be no more than a template, and the copy is what gets used.
-            original.notes["used"] = True
-            m.unfinished.append(twin)
+            original.notes.used = True
+            m.log.unfinished.append(twin)
         elif isinstance(twin, Container):
             twin.holder = None
         return twin
 
     return join_all(map(duplicate, options(call.first)))
-
-
-@function("suppress")
-def _suppress(m: Machine, fact: Fact, call: Call) -> Value:
-    manager = m.new_instance(call.site, fact)
-    caught = tuple(getattr(kind, "name", "").rpartition(".")[2] for kind in call.args)
-    manager.notes["context"] = {"caught": m.context.caught + caught}
-    return manager
 
 
 @function("iterator")
@@ -117,13 +114,12 @@ def _path(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("exit")
 def _exit(m: Machine, fact: Fact, call: Call) -> Value:
-    m.exiting = True
-    return UNKNOWN
+    return NEVER
 
 
 @function("sleep")
 def _sleep(m: Machine, fact: Fact, call: Call) -> Value:
-    m.signal(call.site, "sleep")
+    m.signal(call.site, Action.SLEEP)
     return NONE
 
 
@@ -140,14 +136,23 @@ def _environ_set(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("platform_call")
 def _platform(m: Machine, fact: Fact, call: Call) -> Value:
-    return Const(fact.options["values"][m.platform])
+    return Const(fact.options["values"][m.host.platform])
 
 
-@function("invoker")
-def _invoke(m: Machine, fact: Fact, call: Call) -> Value:
-    from_outside = Call(call.site)
-    from_outside.open = True
-    return m.call(call.first, from_outside)
+@function("loaded_data")
+def _load(m: Machine, fact: Fact, call: Call) -> Value:
+    plain = hooks.call_unknown.run(m, UNKNOWN, call)  # which notes that the file is read
+    return loaded.new(m, call.site, traits_of(plain))
+
+
+@function("auto")
+def _auto(m: Machine, fact: Fact, call: Call) -> Value:
+    return AUTO
+
+
+@function("in_thread")
+def _in_thread(m: Machine, fact: Fact, call: Call) -> Value:
+    return m.call(call.first, call.with_args(*call.args[1:]))
 
 
 @function("dynamic_import")

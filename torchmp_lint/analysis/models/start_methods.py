@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.children import default_method
 from torchmp_lint.analysis.constants import truth
-from torchmp_lint.analysis.events import StartMethodClash
+from torchmp_lint.analysis.events import Action, StartMethodClash
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models.registry import function
 from torchmp_lint.analysis.process_state import METHOD_FIXED, START_METHOD, SURELY_FIXED
+from torchmp_lint.analysis.registry import function
 from torchmp_lint.analysis.values import (
     FALSE,
     NONE,
@@ -71,7 +71,7 @@ def _get_start_method(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("all_start_methods")
 def _all_start_methods(m: Machine, fact: Fact, call: Call) -> Value:
-    available = ("spawn",) if m.platform == "windows" else START_METHODS
+    available = ("spawn",) if m.host.platform == "windows" else START_METHODS
     return m.new_sequence(call.site, Items(tuple(map(Const, available))))
 
 
@@ -91,7 +91,7 @@ def _parent_process(m: Machine, fact: Fact, call: Call) -> Value:
 @function("set_sharing_strategy")
 def _set_sharing_strategy(m: Machine, fact: Fact, call: Call) -> Value:
     if constant(call.first) != "file_descriptor":
-        m.signal(call.site, "shares by file")
+        m.signal(call.site, Action.SHARES_BY_FILE)
     return NONE
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
+from torchmp_lint.analysis import hooks
 from torchmp_lint.analysis.constants import as_flag
 from torchmp_lint.analysis.machine import Machine
-from torchmp_lint.analysis.models import cuda, distributed
+from torchmp_lint.analysis.models import cuda
+from torchmp_lint.analysis.ranks import by_name
 from torchmp_lint.analysis.values import (
     ARRAY,
     CHOSEN,
@@ -36,14 +37,12 @@ from torchmp_lint.analysis.values import (
     Unknown,
     Value,
 )
+from torchmp_lint.knowledge import suggests
 
 _DESCRIPTIONS = frozenset({"shape", "ndim", "requires_grad", "is_cuda", "is_leaf", "layout", "size"})
-_HOLDS_A_CHOICE = re.compile(
-    r"(?i)arg|cfg|conf|opt|param|setting|flags|^hp|model|^net|^self$|accelerator|trainer|ctx|context|state|env"
-)
-"""Names whose `.device` is one that the user chose, rather than an input's own."""
 
 
+@hooks.attribute_of_other.model
 def attribute(m: Machine, base: Value, name: str) -> Value:
     if isinstance(base, Device):
         return (
@@ -72,7 +71,7 @@ def attribute(m: Machine, base: Value, name: str) -> Value:
         )
         return as_flag(False) if is_known else Unknown(name, SMALL | LENGTH)
     if isinstance(base, Unknown):
-        return distributed.by_name(name) or Unknown(name, base.traits & (INHERITED | ARRAY | FOREIGN))
+        return by_name(name) or Unknown(name, base.traits & (INHERITED | ARRAY | FOREIGN))
     if name in ("data", "grad"):
         return replace(base, traits=base.traits & ~(NEEDS_GRAD | NON_LEAF | PARAMETER))
     if name in ("T", "mT", "real", "imag", "values", "indices"):
@@ -89,10 +88,11 @@ def _device_of(m: Machine, base: Tensor | Unknown) -> Device:
         if base.traits & FROM_INDEX or (m.context.serving and not base.traits & PARAMETER):
             return UNSEEN
         return cuda.ONE_GPU if base.device.kind == "cuda" else base.device
-    is_choice = _HOLDS_A_CHOICE.search(base.hint) and not base.traits & (ARRAY | FROM_INDEX | OPTIONAL)
+    is_choice = suggests("settings", base.hint) and not base.traits & (ARRAY | FROM_INDEX | OPTIONAL)
     return CHOSEN if is_choice else UNSEEN
 
 
+@hooks.set_attribute_of_other.model
 def set_attribute(m: Machine, name: str, value: Value) -> None:
     if name == "requires_grad" and value == FALSE:
-        m.weights_frozen = True
+        m.passes.weights_frozen = True

@@ -9,10 +9,10 @@ from torchmp_lint.analysis import containers
 from torchmp_lint.analysis.constants import as_flag, truth
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import cuda, resources, threads
-from torchmp_lint.analysis.models.registry import function, initialiser, method
-from torchmp_lint.analysis.models.tensor_math import as_tensor, combine, has_tensor
+from torchmp_lint.analysis.models.tensor_math import as_tensor, combine
 from torchmp_lint.analysis.models.tensor_methods import NOT_DIFFERENTIABLE, placed, reduced
 from torchmp_lint.analysis.process_state import GRAD_ENABLED
+from torchmp_lint.analysis.registry import function, initialiser, method
 from torchmp_lint.analysis.values import (
     ARRAY,
     BUFFER,
@@ -42,6 +42,7 @@ from torchmp_lint.analysis.values import (
     Union,
     Unknown,
     Value,
+    has_tensor,
     integer,
     options,
     traits_of,
@@ -96,7 +97,8 @@ def _make(m: Machine, fact: Fact, call: Call) -> Value:
     if fact.options.get("cuda") or (device is None and call.open):
         device = CUDA if fact.options.get("cuda") else UNSEEN
     if device:
-        return placed(m, made, device, call, "`device=`" if "device" in call.keywords else f"`{fact.name}()`")
+        text = "`device=`" if "device" in call.keywords else f"`{fact.name}()`"
+        return placed(m, made, device, call, text, names_cuda=bool(fact.options.get("cuda")))
     if takes == "tensor" or (takes != "shape" and (source or traits_of(call.first) & ON_REPLICA)):
         copy = combine(m, call.site, [call.first], differentiable=False)
         return replace(copy, traits=copy.traits | traits, floating=made.floating)
@@ -192,7 +194,7 @@ def _checkpoint(m: Machine, fact: Fact, call: Call) -> Value:
 @function("grad_mode")
 def _grad_mode(m: Machine, fact: Fact, call: Call) -> Value:
     switch = m.new_instance(call.site, fact)
-    switch.notes["context"] = {"grad_enabled": fact.options["enabled"]}
+    switch.notes.context = {"grad_enabled": fact.options["enabled"]}
     return _decorate(m, switch, call) if isinstance(call.get(0), Function) else switch
 
 
@@ -223,6 +225,6 @@ def _optimizer(m: Machine, optimizer: Instance, call: Call) -> None:
 
 @method("optimizer", "step")
 def _step(m: Machine, optimizer: Instance, call: Call) -> Value:
-    if optimizer.option("asks_cuda") and optimizer.fact and m.has_cuda:
+    if optimizer.option("asks_cuda") and optimizer.fact and m.host.has_cuda:
         cuda.start(m, call.site, f"`{optimizer.fact.short_name}.step()`, even on CPU parameters,")
     return UNKNOWN

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from torchmp_lint.analysis import hooks
 from torchmp_lint.analysis.events import Mix
 from torchmp_lint.analysis.machine import Machine
 from torchmp_lint.analysis.models import cuda, threads
@@ -40,16 +41,11 @@ from torchmp_lint.analysis.values import (
     Unknown,
     Value,
     constant,
+    has_tensor,
     options,
     traits_of,
 )
-from torchmp_lint.summary.file_summary import Site
-
-
-def has_tensor(value: Value) -> bool:
-    return isinstance(value, Tensor) or (
-        isinstance(value, Union) and any(isinstance(o, Tensor) for o in value.options)
-    )
+from torchmp_lint.syntax.places import Site
 
 
 def as_tensor(value: Value) -> Tensor | None:
@@ -150,6 +146,13 @@ def combine(
     )
 
 
+@hooks.operate_on_tensors.model
+def _operate(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
+    if operator == "@":
+        return combine(m, site, [left, right], parallel="large", needs_dimensions=True)
+    return combine(m, site, [left, right], differentiable=operator not in ("==", "!=", "<", "<=", ">", ">="))
+
+
 def report_mix(m: Machine, site: Site, tensor: Tensor) -> None:
     if tensor.traits & (OUTPUT | KEPT_ON_CPU):
         return
@@ -167,6 +170,7 @@ def _is_parallel(parallel: str | None, size: int | None) -> bool:
     return parallel == "always" or (size or 0) > threads.PARALLEL_ELEMENTS
 
 
+@hooks.item_of_other.model
 def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
     items = key.cell.get(ITEMS) if isinstance(key, Sequence) and key.kind == "tuple" else None
     keys = items.values if isinstance(items, Items) else (key,)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from torchmp_lint.analysis import hooks
 from torchmp_lint.analysis.constants import text_ends, truth
+from torchmp_lint.analysis.events import Action
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import cuda, tensor_attributes, unknown_calls
-from torchmp_lint.analysis.models.tensor_math import as_tensor, combine, grad_enabled, has_tensor
+from torchmp_lint.analysis.models.tensor_math import as_tensor, combine, grad_enabled
 from torchmp_lint.analysis.values import (
     ARRAY,
     BUFFER,
@@ -38,10 +40,11 @@ from torchmp_lint.analysis.values import (
     Unknown,
     Value,
     constant,
+    has_tensor,
     options,
     traits_of,
 )
-from torchmp_lint.summary import ir
+from torchmp_lint.syntax import ir
 
 
 def _words(text: str) -> frozenset[str]:
@@ -83,6 +86,7 @@ _ONLY_TENSORS_HAVE = _words(
 )
 
 
+@hooks.method_of_other.model
 def call(m: Machine, receiver: Value, call: Call) -> Value:
     name, tensor, traits = call.name, as_tensor(receiver), traits_of(receiver)
     if name == "type" and not call.values:
@@ -96,7 +100,7 @@ def call(m: Machine, receiver: Value, call: Call) -> Value:
             cuda.use(m, call.site, "reading a CUDA tensor")
         return Unknown(traits=traits & INHERITED & ~ON_REPLICA | (SMALL if name == "item" else ARRAY))
     if name == "backward":
-        m.signal(call.site, "backward")
+        m.signal(call.site, Action.BACKWARD)
         return NONE
     if name == "pin_memory":
         cuda.use(m, call.site, "`.pin_memory()`")
@@ -126,7 +130,7 @@ def _of_tensor(m: Machine, tensor: Tensor, call: Call) -> Value:
         keeps_grad = tensor.traits if _CASTS[name] else tensor.traits & ~(NEEDS_GRAD | NON_LEAF)
         return replace(tensor, traits=keeps_grad & ~MAYBE_MODULE, floating=_CASTS[name])
     if name == "detach_":
-        m.signal(site, "detached", tensor)
+        m.signal(site, Action.DETACHED, tensor)
     if name in ("detach", "detach_"):
         return replace(
             tensor, traits=tensor.traits & ~(NEEDS_GRAD | NON_LEAF | PARAMETER | BUFFER | MAYBE_MODULE)
@@ -208,9 +212,11 @@ def _move(m: Machine, receiver: Value, call: Call) -> Value:
     return placed(m, tensor, device, call, f"`.{call.name}()`")
 
 
-def placed(m: Machine, tensor: Tensor, device: Device, call: Call, text: str) -> Tensor:
+def placed(
+    m: Machine, tensor: Tensor, device: Device, call: Call, text: str, *, names_cuda: bool = False
+) -> Tensor:
     """`tensor` after the call has put it on `device`."""
-    cuda.transfer(m, call.site, device, text)
+    cuda.transfer(m, call.site, device, text, names_cuda=names_cuda or call.name == "cuda")
     traits = tensor.traits
     if device.may_be_cuda:
         traits &= ~(VIEW | FROM_INDEX | BUFFER | KEPT_ON_CPU)

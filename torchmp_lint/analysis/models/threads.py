@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from torchmp_lint.analysis import hooks
 from torchmp_lint.analysis.events import ParallelWork
 from torchmp_lint.analysis.machine import Call, Machine
-from torchmp_lint.analysis.models.registry import function, method
 from torchmp_lint.analysis.process_state import FORK_SAFE, THREADS_STARTED
-from torchmp_lint.analysis.values import FALSE, NONE, TRUE, Function, Instance, Mark, Value, integer, options
+from torchmp_lint.analysis.registry import function, method
+from torchmp_lint.analysis.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNKNOWN,
+    Function,
+    Instance,
+    Mark,
+    Value,
+    integer,
+    options,
+)
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 PARALLEL_ELEMENTS = 32_768
 """torch splits elementwise work among its threads above this size."""
@@ -42,3 +54,9 @@ def _compile(m: Machine, decorator: Instance, call: Call) -> Value:
     if isinstance(compiled := call.first, Function):
         compiled.by_value, compiled.parallel = True, decorator.cell["parallel"] == TRUE
     return compiled
+
+
+@hooks.call_compiled.model
+def _call_compiled(m: Machine, function: Function, call: Call) -> Value:
+    note_work(m, call.site, "numba", f"`{function.name}`")
+    return UNKNOWN

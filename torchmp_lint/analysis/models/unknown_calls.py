@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.events import ALL_RANKS
+from torchmp_lint.analysis import hooks
+from torchmp_lint.analysis.events import ALL_RANKS, Action
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import cuda
-from torchmp_lint.analysis.models.registry import finisher
+from torchmp_lint.analysis.registry import finisher
 from torchmp_lint.analysis.values import (
     ARRAY,
     FOREIGN,
     INHERITED,
     MAYBE_MODULE,
+    NONE,
     RANDOM,
     SMALL,
     Bound,
@@ -25,58 +27,59 @@ from torchmp_lint.analysis.values import (
     options,
     traits_of,
 )
-from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.knowledge.effects import LEADING
+from torchmp_lint.syntax.places import Site
 
-_REGISTERS_A_HANDLER = frozenset(
-    {"click", "change", "upload", "connect", "bind", "Bind", "on_click", "add_handler"}
-)
-"""Methods of user-interface libraries."""
 _LOADER_OPTIONS = ("pin_memory", "worker_init_fn", "persistent_workers")
 """Those that are torch's alone: other frameworks have loaders with workers too."""
-TRANSFORM_NAMES = ("transform", "target_transform", "transforms")
 
 
+@hooks.call_unknown.model
 def call(m: Machine, callee: Value, call: Call) -> Value:
     traits = traits_of(Union(tuple(call.values))) & INHERITED | traits_of(callee) & (
         INHERITED | ARRAY | SMALL | FOREIGN
     )
     if call.name == "run_in_executor" and instances(call.first, "executor", "thread_pool"):
         return m.call_method(call.first, "submit", call.with_args(*call.args[1:]))
+    if call.name == "run_in_executor" and len(call.args) > 1 and call.first == NONE:
+        return m.call(call.args[1], call.with_args(*call.args[2:]))
     if isinstance(callee, External) and _is_a_loader(callee.name, call):
         # Libraries wrap `DataLoader` and keep its options.
         return m.call(External("torch.utils.data.DataLoader"), call.with_args(*call.args[:1]))
     if call.name == "set_epoch":
-        m.signal(call.site, "set_epoch")
+        m.signal(call.site, Action.SET_EPOCH)
     elif (
         call.name in ("get", "recv", "wait", "join")
         and m.context.process.kind == "child"
         and not isinstance(callee, External)
     ):
-        m.signal(call.site, "may wait")
+        m.signal(call.site, Action.MAY_WAIT)
     for value in call.values:
         if m.ranks != ALL_RANKS and isinstance(value, (Function, Bound)):
-            m.signal(call.site, "callback")
-        if isinstance(value, (Function, Bound)) and call.name in _REGISTERS_A_HANDLER:
+            m.signal(call.site, Action.CALLBACK)
+        if isinstance(value, (Function, Bound)) and suggests("registers_a_handler", call.name):
             _note_handler(m, value, call.site)
         for instance in instances(value):
             if instance.kind == "rng":
                 traits |= RANDOM
-                m.signal(call.site, "draw", instance)
+                m.signal(call.site, Action.DRAW, instance)
             elif (
                 instance.kind == "resource"
                 and "__argument__" in (instance.option("uses") or ())
                 and value is call.get(0)
             ):
-                m.signal(call.site, "use", instance)
+                m.signal(call.site, Action.USE, instance)
             elif instance.kind in ("loader", "distributed_sampler"):
-                m.signal(call.site, "handed over", instance)
+                m.signal(call.site, Action.HANDED_OVER, instance)
     device = cuda.as_device(m, call.keywords.get("device"), certain=False)
     if device and device.kind == "cuda" and isinstance(callee, External):
         cuda.transfer(m, call.site, device, "`device=`")
         return Tensor(call.site, device, traits | MAYBE_MODULE)
     transforms = {
-        name: value for name, value in call.keywords.items() if name in TRANSFORM_NAMES and holds_code(value)
+        name: value
+        for name, value in call.keywords.items()
+        if suggests("transform", name) and holds_code(value)
     }
     if transforms:
         return unknown_dataset(m, call.site, transforms)
@@ -89,13 +92,12 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
 
 def _is_a_loader(name: str, call: Call) -> bool:
     has_options = "num_workers" in call.keywords and not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
-    return has_options and name.endswith("Loader") and "Thread" not in name
+    return has_options and suggests("loader", name) and not suggests("threads", name)
 
 
 def _note_handler(m: Machine, handler: Function | Bound, site: Site) -> None:
-    function = handler.function if isinstance(handler, Bound) else handler
-    if m.is_script and isinstance(function, Function) and m.workspace.leads_to_boundary(function.name):
-        m.unfinished.append(m.new_instance(site, Fact("handler"), function=handler))
+    if m.entry.is_program and m.policy.effects_of(m, handler) & LEADING:
+        m.log.unfinished.append(m.new_instance(site, Fact("handler"), function=handler))
 
 
 @finisher("handler")
@@ -106,6 +108,11 @@ def _assume_an_event(m: Machine, handler: Instance) -> None:
     m.aside(lambda: m.call(handler.cell["function"], call))
 
 
+@hooks.identify_by_attribute.model
+def _given_a_transform(m: Machine, name: str, value: Value, site: Site) -> Instance | None:
+    return unknown_dataset(m, site, {}) if suggests("transform", name) and holds_code(value) else None
+
+
 def holds_code(value: Value) -> bool:
     return any(isinstance(option, (Function, Instance)) for option in options(value))
 
@@ -113,5 +120,5 @@ def holds_code(value: Value) -> bool:
 def unknown_dataset(m: Machine, site: Site, transforms: dict[str, Value]) -> Instance:
     """Whatever takes a transform keeps it, and applies it to each item."""
     dataset = m.new_instance(site, Fact("dataset", "unknown.dataset"), **transforms)
-    dataset.notes["used"] = True
+    dataset.notes.used = True
     return dataset

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from torchmp_lint.analysis import containers
-from torchmp_lint.analysis.events import Collective
+from torchmp_lint.analysis.events import Action, Collective
 from torchmp_lint.analysis.machine import Call, Machine
 from torchmp_lint.analysis.models import cuda
 from torchmp_lint.analysis.models.modules import tree
-from torchmp_lint.analysis.models.registry import function, initialiser, method
 from torchmp_lint.analysis.models.tensor_math import grad_enabled
+from torchmp_lint.analysis.registry import function, initialiser, method
 from torchmp_lint.analysis.values import (
     UNKNOWN,
     Instance,
@@ -17,7 +17,7 @@ from torchmp_lint.analysis.values import (
     instances,
 )
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.summary.file_summary import Site
+from torchmp_lint.syntax.places import Site
 
 
 @initialiser("data_parallel ddp")
@@ -28,15 +28,15 @@ def _wrapper(m: Machine, wrapper: Instance, call: Call) -> None:
     if wrapper.kind == "ddp" and "process_group" not in arguments and not call.open:
         m.emit(Collective(call.site, "building the DistributedDataParallel model"))
     if wrapper.kind == "data_parallel":
-        if m.has_cuda:
+        if m.host.has_cuda:
             cuda.start(m, call.site, "`DataParallel`")
         _note_replication(m, wrapped, arguments.get("device_ids"), call.site)
 
 
 def _note_replication(m: Machine, wrapped: Value, device_ids: Value | None, site: Site) -> None:
     if not (isinstance(device_ids, Sequence) and containers.stored(device_ids).count == 1):
-        m.signal(site, "replicate", wrapped)
-        m.follows_every_pass = True
+        m.signal(site, Action.REPLICATE, wrapped)
+        m.passes.follows_every_pass = True
 
 
 @function("data_parallel_call")
@@ -49,7 +49,7 @@ def _data_parallel(m: Machine, fact: Fact, call: Call) -> Value:
 @method("data_parallel ddp", "forward")
 def _wrapped_forward(m: Machine, wrapper: Instance, call: Call) -> Value:
     has_buffers = any(
-        part.notes.get("buffers") or (part.fact and "BatchNorm" in part.fact.name) for part in tree(wrapper)
+        part.notes.buffers or (part.fact and "BatchNorm" in part.fact.name) for part in tree(wrapper)
     )
     if wrapper.kind == "ddp" and (grad_enabled(m) or has_buffers):
         m.emit(Collective(call.site, "a pass through the DistributedDataParallel model"))

@@ -20,7 +20,7 @@ from torchmp_lint.fixes.edits import Declined, Edit
 from torchmp_lint.fixes.syntax.names import Names
 from torchmp_lint.fixes.syntax.tree import Node, children, find
 from torchmp_lint.source.errors import SourceError
-from torchmp_lint.summary.limits import check_limits
+from torchmp_lint.syntax.limits import check_limits
 
 
 class Module(Names):

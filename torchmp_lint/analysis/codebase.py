@@ -1,0 +1,35 @@
+"""A project as the analysis sees it. The engine provides this, and notes what each run reads."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from torchmp_lint.knowledge import Knowledge
+from torchmp_lint.project.modules import Modules
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.index import FileIndex
+
+
+class Codebase(Protocol):
+    @property
+    def knowledge(self) -> Knowledge: ...
+
+    @property
+    def modules(self) -> Modules: ...
+
+    def block(self, file: str, chunk: str) -> ir.Block:
+        """A chunk's code. That of a file that cannot be read is empty, and the problem is reported."""
+
+    def index(self, file: str) -> FileIndex:
+        """Only for looking up the children of a chunk whose `block` has been read."""
+
+    def effects(self, file: str, chunk: str) -> int:
+        """What calling a definition may do."""
+
+    def effects_at_definition(self, file: str, chunk: str) -> int:
+        """What its decorators, defaults and class body do."""
+
+    def acting_imports(self, file: str) -> list[tuple[str, int]]:
+        """The modules that do something when `file` is imported, in order, each with its effects."""
+
+    def imports_relatively(self, file: str) -> bool: ...

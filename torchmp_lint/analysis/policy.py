@@ -1,0 +1,241 @@
+"""Every choice to leave something out of the analysis, and every limit behind one.
+
+`Budgeted` is the default, and the tests hold it against `Exhaustive`, which leaves out only endless work.
+What cannot matter, by its effects, is left out freely. Anything else that is left out becomes a `Skip`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
+
+from torchmp_lint.analysis.events import Boundary, Reason, Skip
+from torchmp_lint.analysis.values import Bound, Class, Function, Instance, Value, options
+from torchmp_lint.analysis.work import History
+from torchmp_lint.knowledge.effects import BOUNDARY, CAUSES, LEADING, PROCESS_STATE, Effect
+from torchmp_lint.project.entries import Candidate
+from torchmp_lint.project.plan import Entry
+from torchmp_lint.syntax.index import Feature
+from torchmp_lint.syntax.places import Site
+
+if TYPE_CHECKING:
+    from torchmp_lint.analysis.machine import Call, Machine
+
+# Budgets, in calls. A side call is one that does not lead to a boundary, such as building a model.
+_PROGRAM_BUDGET = 400
+_DEFINITION_BUDGET = 80
+_SET_UP_BUDGET = 30  # for building an object only to call one of its methods
+_CHILD_BUDGET = 60
+_CHILDREN_WITH_BUDGETS = 6
+_OVERDRAFT = 3  # calls that lead to a boundary are followed until this many budgets are spent
+_ALLOWANCE = 100  # for each side call, so that a large model cannot hide the loader after it
+_LATE_ALLOWANCE = 5  # the same once the budget is spent
+_GRACE = 20  # what side calls that may make a cause get beyond their allowance
+_LAZY_ALLOWANCE = 20  # for a definition or import that was put off until its name was read
+
+# How often one function is run before an earlier result stands in for it.
+_RUNS = 8
+_REPEATS = 3
+_PATIENCE = 4  # multiplies both for a call that may matter
+_RECURSION = 3
+_METHOD_RECURSION = 6  # one method often serves several nested objects
+_DEPTH = 1_500
+
+_EAGER_MODULES = 120
+_REGISTRATIONS = 150
+_SMALL_RUN = 25
+_LARGE_RUN = 150
+
+_MATTERS = int(LEADING | CAUSES | Effect.MAKES_MODULE)
+_ON_IMPORT = int(LEADING | CAUSES | Effect.REGISTERS | Effect.MAKES_TENSOR | Effect.MAKES_MODULE)
+_COLLECTIVE_BY_RANK = int(Effect.COLLECTIVE | Effect.RANK)
+_CUDA_DATASET = int(Effect.MAKES_DATASET | Effect.CUDA)
+_LOOSE_MODULE = int(Effect.MAKES_MODULE | Effect.KEEPS_LOOSE)
+_CODE = int(Effect.MAKES_UNPICKLABLE)
+_DISTINCT = int(LEADING | Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
+
+
+class Policy:
+    """What the analysis asks before it does anything that could be left out."""
+
+    # These hold under any policy, so that every run ends.
+    generations = 3
+    """Children of children of children start no more."""
+    parcels = 3_000
+    """The values that are followed across one boundary."""
+    loader_runs = 2
+    """The second run sees what the parent did during the first; later ones would show nothing new."""
+    assumed_passes = 2
+    """For each class of module that is never called. A deep model's blocks are all alike."""
+    unrolled_items, unrolled_passes = 16, 64
+    """Beyond these, in one loop or in nested ones, a loop runs on all its items at once, and skips none."""
+
+    def skip(self, m: Machine, site: Site, subject: str, reason: Reason, effects: int) -> None:
+        """Record that something was left out. Unlike other events, this holds for unrecorded code too."""
+        key = subject, reason, m.context.process
+        if key not in m.work.skips:
+            m.work.skips[key] = m.stamp(Skip(site, subject, reason, effects))
+
+    def effects_of(self, m: Machine, value: Value) -> int:
+        """What may come of calling or using a value."""
+        effects = 0
+        for option in options(value):
+            option = option.function if isinstance(option, Bound) else option
+            if isinstance(option, (Function, Class)):
+                effects |= m.code.effects(option.site.file, option.site.chunk) | _CODE * (
+                    "<" in option.qualname
+                )
+            elif isinstance(option, Instance) and option.fact:
+                effects |= option.fact.effects
+        return effects
+
+    def is_entry(self, candidate: Candidate, *, strict: bool) -> bool:
+        # The one stated limit: tests come by the hundred, and the code that they call is an entry anyway.
+        if not candidate.is_in_test_suite or candidate.entry.kind == "class":
+            return True
+        has_workers = candidate.direct & Effect.LOADS and candidate.sets_loader_options
+        return bool(has_workers or candidate.direct & Effect.STARTS)
+
+    def budget(self, entry: Entry) -> int:
+        return _PROGRAM_BUDGET if entry.is_program else _DEFINITION_BUDGET
+
+    def follow(self, m: Machine, function: Function, call: Call, history: History) -> int | None:
+        """The allowance under which a call is followed, 0 if it has none, or `None` if it is skipped."""
+        is_method = function.owner is not None
+        if history.active >= (_METHOD_RECURSION if is_method else _RECURSION):
+            self.skip(m, call.site, function.qualname, Reason.RECURSION, 0)
+            return None
+        return 0
+
+    def modules_to_run(self, m: Machine, file: str, site: Site) -> list[str]:
+        """Which modules run at once when `file` is imported. The others run when a name is first read."""
+        return [file]
+
+    def defines_at_once(self, m: Machine, site: Site, name: str) -> bool:
+        """Whether a definition is made where it stands, rather than when its name is first read."""
+        return True
+
+    def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
+        """Whether a run is repeated in every environment that differs in something that it consulted."""
+        return True
+
+    def repeats_passes(self, m: Machine) -> bool:
+        """Whether an entry's later runs follow its modules' `forward` again."""
+        return True
+
+    @contextmanager
+    def own_budget(self, m: Machine, budget: int, allowance: int = 0) -> Iterator[None]:
+        work = m.work
+        outer = work.spent, work.budget, work.allowance
+        work.spent, work.budget, work.allowance = 0, budget, allowance
+        try:
+            yield
+        finally:
+            work.spent, work.budget, work.allowance = outer
+
+    def for_import(self, m: Machine) -> AbstractContextManager[None]:
+        """What is imported does not come out of the importer's budget."""
+        return self.own_budget(m, m.work.budget)
+
+    def for_lazy_value(self, m: Machine) -> AbstractContextManager[None]:
+        return self.own_budget(m, _LAZY_ALLOWANCE, _LAZY_ALLOWANCE)
+
+    def for_set_up(self, m: Machine) -> AbstractContextManager[None]:
+        return self.own_budget(m, _SET_UP_BUDGET)
+
+    @contextmanager
+    def for_child(self, m: Machine, boundary: Boundary) -> Iterator[None]:
+        """Give the first few children budgets of their own, so that a long set-up cannot hide their code."""
+        work = m.work
+        if work.children_with_budgets < _CHILDREN_WITH_BUDGETS and m.first_time("budget", boundary.site):
+            work.children_with_budgets += 1
+            # What a launcher runs is the program itself.
+            is_program = boundary.kind in ("launcher", "framework") and m.first_time("program budget")
+            with self.own_budget(m, work.budget if is_program else min(work.budget, _CHILD_BUDGET)):
+                yield
+        else:
+            outer, work.allowance = work.allowance, 0
+            yield
+            work.allowance = outer
+
+
+class Exhaustive(Policy):
+    """The tests' oracle. On a real project it would take hours."""
+
+
+class Budgeted(Policy):
+    def is_entry(self, candidate: Candidate, *, strict: bool) -> bool:
+        return super().is_entry(candidate, strict=strict) and _may_show_something(candidate, strict)
+
+    def follow(self, m: Machine, function: Function, call: Call, history: History) -> int | None:
+        if super().follow(m, function, call, history) is None:
+            return None
+        work = m.work
+        own, handed = self.effects_of(m, function), 0
+        for value in call.values[function.owner is not None :]:
+            handed |= self.effects_of(m, value)
+        effects = own | handed
+        patience = _PATIENCE if handed & _MATTERS or own & (LEADING | CAUSES) else 1
+        if history.repeats >= _REPEATS * patience:
+            self.skip(m, call.site, function.qualname, Reason.REPEAT, 0)
+            return None
+        depth = m.context.caller.depth if m.context.caller else 0
+        if work.spent >= _OVERDRAFT * work.budget or depth >= _DEPTH:
+            self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
+            return None
+        if effects & LEADING:
+            return 0
+        if history.runs >= _RUNS * patience and (work.allowance or not effects & _DISTINCT):
+            self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
+            return None
+        if not work.allowance:
+            return work.spent + (_ALLOWANCE if work.spent <= work.budget else _LATE_ALLOWANCE)
+        if work.spent < work.allowance + (_GRACE if effects & CAUSES else 0):
+            return work.allowance
+        self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
+        return None
+
+    def modules_to_run(self, m: Machine, file: str, site: Site) -> list[str]:
+        wanted = _ON_IMPORT if m.entry.is_program else 0 if m.entry.kind == "class" else PROCESS_STATE
+        chosen: list[str] = []
+        for module, effects in m.code.acting_imports(file) if wanted else ():
+            if not effects & wanted or module in m.imports.modules:
+                continue
+            if effects & (PROCESS_STATE | BOUNDARY) or len(m.imports.modules) + len(chosen) < _EAGER_MODULES:
+                chosen.append(module)
+            else:
+                self.skip(m, site, module, Reason.IMPORTS, effects)
+        return chosen
+
+    def defines_at_once(self, m: Machine, site: Site, name: str) -> bool:
+        effects = m.code.effects_at_definition(site.file, site.chunk)
+        if effects & ~Effect.REGISTERS.value or not effects:
+            return bool(effects)
+        m.work.registrations += 1
+        if m.work.registrations > _REGISTRATIONS:
+            self.skip(m, site, name, Reason.REGISTRATIONS, effects)
+        return m.work.registrations <= _REGISTRATIONS
+
+    def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
+        return m.work.total <= (_LARGE_RUN if has_hazards else _SMALL_RUN)
+
+    def repeats_passes(self, m: Machine) -> bool:
+        return m.work.total <= _LARGE_RUN
+
+
+def _may_show_something(candidate: Candidate, strict: bool) -> bool:
+    entry, effects, direct = candidate.entry, candidate.effects, candidate.direct
+    if entry.kind == "class":
+        is_dataset = direct & Effect.MAKES_DATASET
+        return bool(effects & Effect.CUDA if is_dataset else strict or effects & Effect.KEEPS_LOOSE)
+    if entry.is_program:
+        return bool(effects & (BOUNDARY | Effect.COLLECTIVE | Effect.MAKES_DATASET | Effect.MAKES_MODULE))
+    if candidate.features & Feature.DEFINES_CLASS and any(
+        effects & each == each for each in (_CUDA_DATASET, _LOOSE_MODULE)
+    ):
+        return True
+    is_by_rank = (
+        effects & _COLLECTIVE_BY_RANK == _COLLECTIVE_BY_RANK and candidate.features & Feature.BRANCHES
+    )
+    return bool(effects & BOUNDARY or is_by_rank)

@@ -1,0 +1,122 @@
+"""Run entries: a program, or a function, method or class whose callers are out of sight."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import partial
+
+from torchmp_lint.analysis import imports, names
+from torchmp_lint.analysis.codebase import Codebase
+from torchmp_lint.analysis.definitions import defines, find
+from torchmp_lint.analysis.interpreter import Interpreter
+from torchmp_lint.analysis.machine import Call, Machine
+from torchmp_lint.analysis.models import load_models
+from torchmp_lint.analysis.models.modules import tree
+from torchmp_lint.analysis.models.passes import holds_loose_values
+from torchmp_lint.analysis.policy import Policy
+from torchmp_lint.analysis.snapshot import Snapshot
+from torchmp_lint.analysis.values import UNKNOWN, Class, Descriptor, Instance, Value, instances, options
+from torchmp_lint.finding import Environment
+from torchmp_lint.project.plan import Entry
+from torchmp_lint.syntax.places import mangled, own_name
+
+
+class Runner:
+    """Runs the entries of one file. Its module, and the object whose methods are called, are built once."""
+
+    def __init__(self, code: Codebase, policy: Policy, *, strict: bool) -> None:
+        self._code = code
+        self._policy = policy
+        self._strict = strict
+        self._set_ups: dict[Hashable, tuple[Snapshot, dict[Value, Value]]] = {}
+
+    def run(self, entry: Entry, environment: Environment, *, skip_passes: bool = False) -> Machine:
+        """The machine holds the outcome until the next run."""
+        owner, _, method = entry.name.rpartition(".") if entry.kind == "method" else ("", "", "")
+        built: dict[Value, Value] = {}
+        if entry.is_program:
+            m = self._new_machine(entry, environment)
+        else:
+            key = environment, entry.kind == "class", owner
+            if key not in self._set_ups:
+                self._set_ups[key] = _set_up(self._new_machine(entry, environment), owner)
+            snapshot, built = self._set_ups[key]
+            m = snapshot.restore()
+        m.entry, m.passes.are_skipped = entry, skip_passes
+        if entry.is_program:
+            imports.run_program(m, "__main__")
+        for definition in _definitions(m, owner or entry.name) if entry.name else ():
+            if isinstance(definition, Class) and definition in built:
+                _call_method(m, definition, built[definition], mangled(method, own_name(owner)))
+            else:
+                _call_from_outside(m, definition)
+        m.finish()
+        return m
+
+    def _new_machine(self, entry: Entry, environment: Environment) -> Machine:
+        load_models()
+        m = Interpreter(self._code, self._policy, entry, environment)
+        m.passes.follows_every_pass = self._strict
+        # A class is judged by itself, whatever the process has done before.
+        m.imports.is_eager = entry.kind != "class"
+        return m
+
+
+def _set_up(m: Machine, owner: str) -> tuple[Snapshot, dict[Value, Value]]:
+    """Import the entry's file and build an object of each class that `owner` may name."""
+    with m.unrecorded():
+        imports.import_file(m, m.entry.file)
+        with m.policy.for_set_up(m):
+            classes = [each for each in _definitions(m, owner) if isinstance(each, Class)] if owner else []
+            built: dict[Value, Value] = {cls: m.call(cls, _unknown_arguments(m, cls)) for cls in classes}
+    m.work.total = 0
+    return Snapshot(m), built
+
+
+def _definitions(m: Machine, name: str) -> tuple[Value, ...]:
+    outermost, *inner = name.split(".")
+    found = names.settle(m.imports.modules[m.entry.file].cell.get(outermost, UNKNOWN))
+    for part in inner:
+        found = m.attribute(found, part, m.nowhere)
+    return options(found)
+
+
+def _call_from_outside(m: Machine, definition: Value) -> None:
+    if m.entry.kind != "class" or not isinstance(definition, Class):
+        # A console command's function gets no arguments.
+        is_command = m.entry.kind == "command"
+        m.call(definition, Call(m.nowhere) if is_command else _unknown_arguments(m, definition))
+        return
+    kind = definition.fact.kind if definition.fact else ""
+    if kind in ("module", "module_container", "layer"):
+        if m.passes.follows_every_pass or _may_hold_loose_values(m, definition):
+            m.call(definition, _unknown_arguments(m, definition))
+    elif kind == "dataset":
+        # A dataset's options keep their defaults: one that opts in to a device is no fault.
+        m.call(definition, Call(definition.site))
+
+
+def _call_method(m: Machine, cls: Class, instance: Value, method: str) -> None:
+    for hook in (instance.option("setup_hooks") if isinstance(instance, Instance) else None) or ():
+        if hook != method and defines(cls, hook):
+            m.invoke(instance, hook, cls.site)
+    found = find(cls, method)
+    bound = m.attribute(instance, method, cls.site)
+    if not (isinstance(found, Descriptor) and found.kind.endswith("property")):
+        m.call(bound, _unknown_arguments(m, cls))
+
+
+def _may_hold_loose_values(m: Machine, cls: Class) -> bool:
+    """Build a module without its submodules, which is nearly all of the work, and see what it keeps."""
+    m.passes.builds_submodules = False
+    with m.unrecorded(), m.policy.own_budget(m, m.work.budget):
+        modules = instances(m.aside(partial(m.call, cls, _unknown_arguments(m, cls))))
+    m.passes.builds_submodules = True
+    m.work.runs.clear()
+    return any(holds_loose_values(part) for module in modules for part in tree(module))
+
+
+def _unknown_arguments(m: Machine, definition: Value) -> Call:
+    call = Call(getattr(definition, "site", m.nowhere))
+    call.open = True
+    return call

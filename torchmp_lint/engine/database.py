@@ -1,0 +1,218 @@
+"""One project at one moment. All that planning and the analysis read comes through here, and is noted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from torchmp_lint.engine import cache
+from torchmp_lint.engine.files import Files
+from torchmp_lint.engine.memo import Memo, Read, Sealed, seal
+from torchmp_lint.engine.tree import Tree
+from torchmp_lint.project.plan import DECLARING_FILES, HEADER, Entry, FilePlan, acting_imports
+from torchmp_lint.settings import Settings
+from torchmp_lint.source.file import SourceError
+from torchmp_lint.source.project import Project
+from torchmp_lint.syntax.index import FileIndex
+from torchmp_lint.syntax.places import own_name
+
+if TYPE_CHECKING:
+    from torchmp_lint.analysis.policy import Policy
+    from torchmp_lint.knowledge import Knowledge
+    from torchmp_lint.project.modules import Modules
+    from torchmp_lint.syntax import ir
+
+Answer = TypeVar("Answer")
+# The kinds of table. See `memo.py`.
+PROJECT, SHAPE, FOLDER, FILE, IMPORTS = "project", "shape", "folder", "file", "imports"
+# A file's rows are its chunks' code, and these.
+_EFFECTS, _BINDS, _ENTRIES, _RELATIVE = "!", "?", "<entries>", "<relative>"
+_UNPLANNED = FilePlan([], "", 0, [], [], None)
+
+
+class Database:
+    def __init__(
+        self, project: Project, overlays: Mapping[str, str], memo: Memo, chosen_policy: Policy | None = None
+    ) -> None:
+        self.project = project
+        self.memo = memo
+        self.tree = Tree(project.root, overlays)
+        self.files = Files(self.tree, memo.files, memo.contents, uses_cache=memo.uses_cache)
+        self.plan: dict[str, FilePlan] = {}
+        self.problems: dict[str, str] = {}
+        """The files that the running analysis needed and could not read."""
+        self._chosen_policy = chosen_policy
+        self._reads: set[Read] = set()
+        self._memoised: dict[Hashable, tuple[Any, set[Read]]] = {}
+        self._versions: dict[tuple[str, str], str] = {}
+        self._effects: dict[str, dict[str, int]] = {}
+        self._acting: dict[str, list[tuple[str, int]]] = {}
+
+    # These take long to import, and a check with nothing to analyse needs none of them.
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        from torchmp_lint.knowledge import builtin_knowledge
+
+        return builtin_knowledge().extended(taught(self.project.settings))
+
+    @cached_property
+    def modules(self) -> Modules:
+        from torchmp_lint.project.modules import Modules
+
+        return Modules(self.project.root.name, self.knowledge, self)
+
+    @cached_property
+    def policy(self) -> Policy:
+        from torchmp_lint.analysis.policy import Budgeted
+
+        return self._chosen_policy or Budgeted()
+
+    @contextmanager
+    def recording(self) -> Iterator[set[Read]]:
+        """Keep a separate record of what is read meanwhile."""
+        outer, self._reads = self._reads, set()
+        try:
+            yield self._reads
+        finally:
+            self._reads = outer
+
+    def memoised(self, ask: Callable[..., Answer], *arguments: Hashable) -> Answer:
+        """`ask(*arguments)`, worked out once. Each asker comes to depend on what that read."""
+        key = ask.__name__, arguments
+        if key not in self._memoised:
+            with self.recording() as reads:
+                self._memoised[key] = ask(*arguments), reads
+        answer, reads = self._memoised[key]
+        self._reads |= reads
+        return cast("Answer", answer)
+
+    def remember(self, question: str, value: object, reads: Sealed) -> None:
+        overlays = self.tree.overlays
+        touched = {subject for kind, subject, *_ in reads if kind == FILE} if overlays else set()
+        is_planned_anew = any(kind == PROJECT for kind, *_ in reads)
+        is_unsaved = overlays and (is_planned_anew or not touched.isdisjoint(overlays))
+        self.memo.remember(question, value, reads, is_saved=not is_unsaved)
+
+    def seal(self, reads: set[Read]) -> Sealed:
+        return seal(self, reads)
+
+    # What planning reads.
+
+    def read_project(self) -> dict[str, str]:
+        """Depend on the shapes of all the project's files. Returns the files that may declare commands."""
+        self._reads.add((PROJECT, "", ""))
+        return {name: self.tree.text(name) for name in DECLARING_FILES}
+
+    def read_shape(self, file: str) -> FileIndex:
+        """The index of a file that is imported, but is not among the project's own."""
+        self._reads.add((SHAPE, file, ""))
+        return self.files.index(file)
+
+    def has(self, folder: str, name: str) -> bool:
+        self._reads.add((FOLDER, folder, name))
+        return name in self.tree.listing(folder)
+
+    def may_bind(self, file: str, name: str) -> bool:
+        self._reads.add((FILE, file, _BINDS + name) if self.plan else (SHAPE, file, ""))
+        index = self.files.index(file)
+        bound = {*index.variables, *map(own_name, index.definitions[""].children)}
+        bound.update(item.alias or item.module.partition(".")[0] for item in index.imports)
+        return not bound.isdisjoint((name, "*", "__getattr__"))
+
+    # What the analysis reads.
+
+    def entries(self, file: str) -> list[Entry]:
+        self._reads.add((FILE, file, _ENTRIES))
+        return [Entry(file, *fields) for fields in self.plan.get(file, _UNPLANNED).entries]
+
+    def block(self, file: str, chunk: str) -> ir.Block:
+        self._reads.add((FILE, file, chunk))
+        try:
+            return self.files.parsed(file).block(chunk)
+        except SourceError as error:
+            self.problems[file] = str(error)
+            return ()
+
+    def index(self, file: str) -> FileIndex:
+        return self.files.index(file)
+
+    def effects(self, file: str, chunk: str) -> int:
+        self._reads.add((FILE, file, _EFFECTS + chunk))
+        return self._effects_in(file).get(chunk, 0)
+
+    def effects_at_definition(self, file: str, chunk: str) -> int:
+        return self._effects_in(file).get(HEADER + chunk, 0)  # part of the parent's row
+
+    def acting_imports(self, file: str) -> list[tuple[str, int]]:
+        self._reads.add((IMPORTS, "", file))
+        if file not in self._acting:
+            self._acting[file] = acting_imports(file, self.plan)
+        return self._acting[file]
+
+    def imports_relatively(self, file: str) -> bool:
+        self._reads.add((FILE, file, _RELATIVE))
+        return any(item.module.startswith(".") and item.when != "later" for item in self.index(file).imports)
+
+    def _effects_in(self, file: str) -> dict[str, int]:
+        if file not in self._effects:
+            rows = (row.rpartition(":") for row in self.plan.get(file, _UNPLANNED).effects.split())
+            self._effects[file] = {chunk: int(effects) for chunk, _, effects in rows}
+        return self._effects[file]
+
+    # The tables, for `Memo`.
+
+    def version(self, kind: str, subject: str) -> str:
+        if (kind, subject) not in self._versions:
+            self._versions[kind, subject] = cache.digest(*self._whole(kind, subject))
+        return self._versions[kind, subject]
+
+    def _whole(self, kind: str, subject: str) -> list[object]:
+        if kind == PROJECT:
+            shapes = [f"{file} {self.files.state(file).shape}" for file in self.project.files]
+            return [*shapes, *map(self.tree.text, DECLARING_FILES)]
+        if kind == SHAPE:
+            return [self.files.state(subject).shape]
+        if kind == FOLDER:
+            return [*sorted(self.tree.listing(subject))]
+        if kind == IMPORTS:
+            return [(file, plan.on_import, plan.imports) for file, plan in self.plan.items()]
+        plan = self.plan.get(subject, _UNPLANNED)
+        return [self.files.state(subject).digest, plan.effects, plan.entries]
+
+    def row(self, kind: str, subject: str, name: str) -> object:
+        with self.recording():
+            if kind == FOLDER:
+                return self.has(subject, name)
+            if kind == IMPORTS:
+                return self.acting_imports(name)
+            return self._row_of_file(subject, name) if kind == FILE else self.version(kind, subject)
+
+    def _row_of_file(self, file: str, name: str) -> object:
+        if name.startswith(_EFFECTS):
+            return self.effects(file, name[1:])
+        if name.startswith(_BINDS):
+            return self.may_bind(file, name[1:])
+        if name in (_ENTRIES, _RELATIVE):
+            return self.entries(file) if name == _ENTRIES else self.imports_relatively(file)
+        definitions, state = self.index(file).definitions, self.files.state(file)
+        if state.problem or name not in definitions:
+            return state.problem
+        children = [
+            (child, definitions[child].is_plain_function, self.effects_at_definition(file, child))
+            for child in definitions[name].children
+        ]
+        return self.files.parsed(file).chunk(name).digest, children
+
+
+def taught(settings: Settings) -> dict[str, tuple[str, ...]]:
+    """The names in users' settings, by the known name that each behaves as."""
+    return {
+        "settings.launcher": settings.launchers or (),
+        "settings.unpicklable": settings.unpicklable or (),
+        "torch.utils.data.DataLoader": settings.loaders or (),
+        "torch.utils.data.Dataset": settings.dataset_bases or (),
+        "torch.nn.Module": settings.module_bases or (),
+    }

@@ -1,0 +1,107 @@
+"""The two questions that a check asks of a project: its plan, and the results of each file's entries."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+from torchmp_lint.engine import workers
+from torchmp_lint.engine.database import Database
+from torchmp_lint.engine.deep_stack import on_deep_stack
+from torchmp_lint.engine.files import FileState
+from torchmp_lint.engine.memo import Sealed
+from torchmp_lint.engine.results import FileResult
+from torchmp_lint.project.plan import FilePlan, closure
+from torchmp_lint.syntax.index import FileIndex
+
+Progress = Callable[[int, int], None]
+_PLAN = "<plan>"
+_FILES_TO_INDEX_PER_WORKER = 150
+FILES_PER_WORKER = 24
+
+
+def load_plans(databases: Sequence[Database], jobs: int | None) -> None:
+    unknown = [
+        (number, file)
+        for number, database in enumerate(databases)
+        for file in database.project.files
+        if not database.files.is_known(file)
+    ]
+    count = workers.count(jobs, len(unknown) // _FILES_TO_INDEX_PER_WORKER)
+    for (number, file), indexed in workers.run(_index, databases, unknown, count):
+        databases[number].files.add(file, *indexed)
+    for database in databases:
+        on_deep_stack(partial(_load_plan, database))
+
+
+def _index(database: Database, file: str) -> tuple[FileState, FileIndex]:
+    return database.files.read(file)
+
+
+def _load_plan(database: Database) -> None:
+    plan = database.memo.answer(database, _PLAN)
+    if plan is None:
+        from torchmp_lint.engine.planning import make_plan
+
+        with database.recording() as reads:
+            plan = make_plan(database)
+        database.remember(_PLAN, plan, database.seal(reads))
+    database.plan = {file: FilePlan(*fields) for file, fields in plan.items()}
+
+
+def concerned(plan: Mapping[str, FilePlan], named: Collection[str]) -> list[str]:
+    """The files whose entries can have something to say about the named ones."""
+    files = closure(named, lambda file: plan[file].importers if file in plan else ())
+    if any(plan[file].on_import for file in named if file in plan):
+        # What a module does on import is done before every entry in a package that imports it.
+        packages = tuple(
+            file.removesuffix("__init__.py") for file in files if posixpath.basename(file) == "__init__.py"
+        )
+        files.update(file for file in plan if file.startswith(packages))
+    return [file for file, own in plan.items() if own.entries and file in files]
+
+
+def results_for(
+    requests: Sequence[tuple[Database, Collection[str]]], jobs: int | None, progress: Progress | None
+) -> list[dict[str, FileResult]]:
+    """For each project, the results of all the files that concern the named ones."""
+    databases = [database for database, _ in requests]
+    results: list[dict[str, FileResult]] = [{} for _ in requests]
+    missing: list[tuple[int, str]] = []
+
+    def look_up() -> None:
+        for number, (database, named) in enumerate(requests):
+            for file in concerned(database.plan, named):
+                if (fields := database.memo.answer(database, file)) is None:
+                    missing.append((number, file))
+                else:
+                    results[number][file] = FileResult(*fields)
+
+    on_deep_stack(look_up)
+    count = workers.count(jobs, len(missing) // FILES_PER_WORKER)
+    if count > 1:
+        # Imported once here, rather than once in each worker.
+        import torchmp_lint.engine.running
+        import torchmp_lint.syntax.parse  # noqa: F401
+    for done, ((number, file), (result, reads)) in enumerate(
+        workers.run(_analyse, databases, missing, count), 1
+    ):
+        results[number][file] = result
+        if not result.failures:
+            databases[number].remember(file, result, reads)
+        if progress:
+            progress(done, len(missing))
+    return results
+
+
+def _analyse(database: Database, file: str) -> tuple[FileResult, Sealed]:
+    from torchmp_lint.engine.running import analyse_file
+
+    with database.recording() as reads:
+        result = analyse_file(database, file)
+    return result, database.seal(reads)
+
+
+def save(database: Database) -> None:
+    database.memo.save(database.files.rows(), [_PLAN, *database.plan])

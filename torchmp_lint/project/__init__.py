@@ -1,0 +1,1 @@
+"""A project's structure, from its files' indexes: what names mean, what code may do, and where to start."""

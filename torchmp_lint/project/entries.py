@@ -1,0 +1,148 @@
+"""The places where the analysis can start, each with what the graph says of it."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torchmp_lint.knowledge.effects import BOUNDARY, Effect
+from torchmp_lint.project import roles
+from torchmp_lint.project.effects import Effects
+from torchmp_lint.project.graph import GUARD, Graph
+from torchmp_lint.project.imports import ImportGraph
+from torchmp_lint.project.modules import Modules
+from torchmp_lint.project.plan import Entry
+from torchmp_lint.syntax.index import Feature
+from torchmp_lint.syntax.places import TOP_LEVEL, DefId, own_name, owner_of
+
+_SERVING_METHODS = ("forward", "__getitem__", "__getitems__", "__iter__")
+
+
+class Candidate(NamedTuple):
+    """A possible entry. The policy decides whether it is run."""
+
+    entry: Entry
+    effects: int
+    direct: int
+    """The effects of its own code alone."""
+    features: int = 0
+    is_in_test_suite: bool = False
+    sets_loader_options: bool = False
+    """Whether its file asks for workers or pinned memory anywhere."""
+
+
+@dataclass
+class EntryFinder:
+    graph: Graph
+    effects: Effects
+    imports: ImportGraph
+    modules: Modules
+    commands: dict[str, list[str]]
+    """The functions in each file that are declared as console commands."""
+
+    def candidates(self, file: str) -> list[Candidate]:
+        """Programs first, then callers before what they call, then classes."""
+        index = self.graph.symbols.indexes[file]
+        found = [*self._programs(file), *self._functions(file), *self._classes(file)]
+        if not roles.is_in_test_suite(file):
+            return found
+        references = {
+            *(index.guarded or ()),
+            *(r for each in index.definitions.values() for r in each.references),
+        }
+        has_options = not references.isdisjoint(("=num_workers", "=pin_memory"))
+        return [each._replace(is_in_test_suite=True, sets_loader_options=has_options) for each in found]
+
+    def is_test(self, file: str) -> bool:
+        index = self.graph.symbols.indexes[file]
+        return roles.is_test(file, index, is_imported=self._is_imported_by_real_code(file))
+
+    def _is_imported_by_real_code(self, file: str) -> bool:
+        return not all(map(roles.is_in_test_suite, self.imports.importers[file]))
+
+    def _programs(self, file: str) -> Iterator[Candidate]:
+        index, nodes = self.graph.symbols.indexes[file], self.graph.nodes
+        top, guard = DefId(file, TOP_LEVEL), DefId(file, GUARD)
+        is_main = posixpath.basename(file) == "__main__.py"
+        is_in_package = self.modules.is_package(posixpath.dirname(file))
+        # A file outside any package that nothing imports can only be a script.
+        stands_alone = not (is_in_package or self.imports.importers[file])
+        is_program = index.guarded is not None or is_main or stands_alone or not file.endswith(".py")
+        if is_program or self.effects.certain[top] & BOUNDARY:
+            effects = self.effects.possible[top] | self.effects.possible[guard]
+            effects |= self.imports.total_effects[file] & BOUNDARY
+            kind = "smoke test" if self._is_smoke_test(file, is_in_package and not is_main) else "script"
+            entry = Entry(file, kind, "", GUARD if index.guarded is not None else TOP_LEVEL)
+            is_suite = roles.is_in_test_suite(file)
+            direct = nodes[top].direct | nodes[guard].direct
+            for chunk in index.definitions if is_suite else ():
+                direct |= nodes[DefId(file, chunk)].direct
+            yield Candidate(entry, effects, direct)
+        for name in self.commands.get(file, ()):
+            yield Candidate(Entry(file, "command", name, f"<command {name}>"), BOUNDARY, BOUNDARY)
+
+    def _is_smoke_test(self, file: str, is_in_package: bool) -> bool:
+        """Whether a guard only tries a library file out, with arguments that it makes up itself.
+
+        One that reads the command line, or calls a function that needs no arguments, starts a real program.
+        """
+        index, guard = self.graph.symbols.indexes[file], DefId(file, GUARD)
+        if not index.guarded or not (is_in_package or self._is_imported_by_real_code(file)):
+            return False
+        effects = self.effects.certain[guard] | self.effects.certain[DefId(file, TOP_LEVEL)]
+        called = (edge for edge in self.graph.nodes[guard].edges if edge.file == file)
+        return not effects & Effect.READS_COMMAND_LINE and not any(
+            (definition := index.definitions.get(edge.chunk))
+            and definition.kind == "def"
+            and not owner_of(edge.chunk)
+            and not definition.features & Feature.TAKES_ARGUMENTS
+            and self.effects.possible[edge] & BOUNDARY
+            for edge in called
+        )
+
+    def _functions(self, file: str) -> Iterator[Candidate]:
+        definitions, nodes = self.graph.symbols.indexes[file].definitions, self.graph.nodes
+        chunks = [chunk for chunk, definition in definitions.items() if definition.kind == "def"]
+        called = {
+            edge.chunk
+            for chunk in chunks
+            for edge in nodes[DefId(file, chunk)].edges
+            if edge.file == file and edge.chunk != chunk
+        }
+
+        def is_called(chunk: str) -> bool:
+            return chunk in called or (own_name(chunk) == "__init__" and owner_of(chunk) in called)
+
+        for chunk in sorted(chunks, key=lambda chunk: (is_called(chunk), -definitions[chunk].first_line)):
+            where = DefId(file, chunk)
+            name = ".".join(map(own_name, chunk.split(".")))
+            kind = "method" if owner_of(chunk) else "function"
+            if own_name(chunk) == "__init__" and owner_of(chunk):
+                kind, name = "function", owner_of(name)
+            effects, features = self.effects.certain[where], definitions[chunk].features
+            yield Candidate(Entry(file, kind, name, chunk), effects, nodes[where].direct, features)
+
+    def _classes(self, file: str) -> Iterator[Candidate]:
+        definitions, symbols = self.graph.symbols.indexes[file].definitions, self.graph.symbols
+        for chunk in reversed(definitions):
+            where = DefId(file, chunk)
+            direct = self.graph.nodes[where].direct if definitions[chunk].kind == "class" else 0
+            if not direct & (Effect.MAKES_DATASET | Effect.MAKES_MODULE):
+                continue
+            methods = {own_name(child): child for child in definitions[chunk].children}
+            effects = 0
+            if direct & Effect.MAKES_DATASET:
+                # A base's `__getitem__` may call a method that only this class has.
+                for base in symbols.lineage(where):
+                    for member in symbols.members(base).values() if isinstance(base, DefId) else ():
+                        effects |= self.effects.possible.get(member[0], 0)
+            else:
+                for built in symbols.attribute(where, "__init__"):
+                    effects |= self.effects.certain[built] if isinstance(built, DefId) else 0
+                if "__post_init__" in methods:
+                    effects |= self.effects.certain[DefId(file, methods["__post_init__"])]
+            serving = next((methods[name] for name in _SERVING_METHODS if name in methods), chunk)
+            name = ".".join(map(own_name, chunk.split(".")))
+            yield Candidate(Entry(file, "class", name, serving), effects, direct)

@@ -1,0 +1,115 @@
+"""The reference graph: each definition and variable, what it refers to, and its own effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from torchmp_lint.knowledge import Knowledge, suggests
+from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.project.plan import HEADER
+from torchmp_lint.project.symbols import VARIABLE, Symbols
+from torchmp_lint.syntax.index import Definition, Feature
+from torchmp_lint.syntax.places import DefId, own_name, owner_of
+
+GUARD = "<guard>"
+"""The chunk name of the node for the code under a file's main guard."""
+DECORATORS = "@@"
+_FEATURES = {
+    Feature.DEFINES_CODE | Feature.MAKES_GENERATOR: int(Effect.MAKES_UNPICKLABLE),
+    Feature.WRITES_OUTSIDE: int(Effect.REGISTERS),
+}
+
+
+@dataclass(slots=True)
+class Node:
+    direct: int = 0
+    """The effects of its own code, and of the libraries that it names."""
+    edges: dict[DefId, None] = field(default_factory=dict)
+    attributes: set[str] = field(default_factory=set)
+    """What it reads from values of unknown class. Any method of such a name may be meant."""
+
+
+class Graph:
+    def __init__(self, symbols: Symbols, knowledge: Knowledge) -> None:
+        self.symbols = symbols
+        self.knowledge = knowledge
+        self.nodes: dict[DefId, Node] = {}
+        for file, index in symbols.indexes.items():
+            for chunk, definition in index.definitions.items():
+                self._add_definition(DefId(file, chunk), definition)
+            self.nodes[DefId(file, GUARD)] = self.link(file, "", index.guarded or ())
+        waiting = [edge for node in self.nodes.values() for edge in node.edges]
+        while waiting:
+            if (variable := waiting.pop()) not in self.nodes:
+                cls = owner_of(variable.chunk.removeprefix(VARIABLE))
+                node = self.nodes[variable] = self.link(
+                    variable.file, cls, symbols.variable(variable).references
+                )
+                waiting += node.edges
+
+    def link(self, file: str, cls: str, references: Iterable[str]) -> Node:
+        """A node for some references, which stand in the class `cls`, if any."""
+        node, signs, names_a_loader = Node(), self.knowledge.signs, False
+        for reference in references:
+            if reference[0] in "=:'":
+                node.direct |= signs.get(reference, 0)
+                continue
+            meaning = self.symbols.meaning(file, cls, reference)
+            node.attributes.update(meaning.attributes)
+            for symbol in meaning.symbols:
+                if isinstance(symbol, DefId):
+                    node.edges[symbol] = None
+                elif isinstance(symbol, str):
+                    node.direct |= self.knowledge.effects_of(symbol)
+                    names_a_loader = names_a_loader or suggests("loader", symbol)
+        if names_a_loader and "=num_workers" in references:
+            node.direct |= Effect.LOADS.value
+        # Where a class is named, so are those of its methods that are read from any value.
+        classes = list(filter(self.symbols.is_class, node.edges)) if node.attributes else []
+        for name in sorted(node.attributes):
+            node.direct |= signs.get(f".{name}", 0)
+            methods = (found for each in classes for found in self.symbols.attribute(each, name))
+            node.edges.update((found, None) for found in methods if isinstance(found, DefId))
+        return node
+
+    def _add_definition(self, where: DefId, definition: Definition) -> None:
+        file, chunk = where
+        body = self.link(
+            file, chunk if definition.kind == "class" else owner_of(chunk), definition.references
+        )
+        for features, effect in _FEATURES.items():
+            body.direct |= effect if definition.features & features else 0
+        children = [DefId(file, HEADER + child) for child in definition.children]
+        body.edges.update(dict.fromkeys(child for child in children if self._has_header(child)))
+        if definition.kind == "module":
+            self.nodes[where] = body
+            return
+        header = body if definition.kind == "class" else self.link(file, "", definition.defaults)
+        used = self.nodes[where] = self._class(where) if definition.kind == "class" else body
+        if definition.decorators:
+            # What a decorator does, it may do at the definition or on each call.
+            decorators = DefId(file, DECORATORS + chunk)
+            self.nodes[decorators] = self.link(file, "", definition.decorators)
+            header.edges[decorators] = used.edges[decorators] = None
+        if definition.kind == "class":
+            hooks = self.symbols.attribute(where, "__init_subclass__", skip_own=True)
+            header.edges.update((hook, None) for hook in hooks if isinstance(hook, DefId))
+        if self._has_header(DefId(file, HEADER + chunk)):
+            self.nodes[DefId(file, HEADER + chunk)] = header
+
+    def _has_header(self, header: DefId) -> bool:
+        definition = self.symbols.indexes[header.file].definitions[header.chunk.removeprefix(HEADER)]
+        return bool(definition.kind == "class" or definition.decorators or definition.defaults)
+
+    def _class(self, cls: DefId) -> Node:
+        """Whoever names a class may build it and run its special methods."""
+        node = Node()
+        for base in self.symbols.lineage(cls):
+            if isinstance(base, str):
+                node.direct |= self.knowledge.effects_of(base)
+                continue
+            for method in self.symbols.indexes[base.file].definitions[base.chunk].children:
+                if own_name(method).endswith("__") and own_name(method) != "__init_subclass__":
+                    node.edges[DefId(base.file, method)] = None
+        return node

@@ -1,0 +1,68 @@
+"""All that the analysis needs to know of a project's structure, as plain data that can be cached."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+DECLARING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+"""Those in which a project may declare console commands."""
+HEADER = "@"
+"""In front of a chunk's name: what runs as it is defined, rather than when it is called."""
+
+
+class Entry(NamedTuple):
+    """A place where the analysis starts."""
+
+    file: str
+    kind: str
+    """A program: "script", "smoke test" or "command". Or "function", "method" or "class"."""
+    name: str
+    chunk: str
+    """The entry is needless once another one has run this chunk."""
+
+    @property
+    def is_program(self) -> bool:
+        return self.kind in ("script", "smoke test", "command")
+
+
+class FilePlan(NamedTuple):
+    entries: list[list[str]]
+    """Each entry's fields, less the file."""
+    effects: str
+    """`chunk:number` for each chunk and header that has effects. Text loads faster than a table."""
+    on_import: int
+    imports: list[str]
+    """The files that importing it is sure to import, in order."""
+    importers: list[str]
+    speaks_for: str | None
+    """The folder, ending in "/", whose code its entries show the real use of. `None` for a test."""
+
+
+def closure(files: Iterable[str], next_to: Callable[[str], Iterable[str]]) -> set[str]:
+    found = set(files)
+    waiting = list(found)
+    while waiting:
+        fresh = set(next_to(waiting.pop())) - found
+        found |= fresh
+        waiting += fresh
+    return found
+
+
+def acting_imports(file: str, plan: Mapping[str, FilePlan]) -> list[tuple[str, int]]:
+    """The modules that do something when `file` is imported, with their effects, innermost first."""
+    seen: set[str] = set()
+    acting = []
+
+    def visit(module: str) -> None:
+        seen.add(module)
+        for imported in plan[module].imports:
+            if imported not in seen:
+                visit(imported)
+        if plan[module].on_import:
+            acting.append((module, plan[module].on_import))
+
+    if file not in plan:
+        return [(file, -1)]  # only a script elsewhere can import it, so it may do anything
+    visit(file)
+    return acting
