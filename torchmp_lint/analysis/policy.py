@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from torchmp_lint.analysis.events import Boundary, Reason, Skip
-from torchmp_lint.analysis.values import Bound, Class, Function, Instance, Value, options
-from torchmp_lint.analysis.work import History
+from torchmp_lint.analysis.core.events import Boundary, Reason, Skip
+from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, Value, options
+from torchmp_lint.analysis.core.work import History
 from torchmp_lint.knowledge.effects import BOUNDARY, CAUSES, LEADING, PROCESS_STATE, Effect
 from torchmp_lint.project.entries import Candidate
 from torchmp_lint.project.plan import Entry
@@ -20,7 +20,7 @@ from torchmp_lint.syntax.index import Feature
 from torchmp_lint.syntax.places import Site
 
 if TYPE_CHECKING:
-    from torchmp_lint.analysis.machine import Call, Machine
+    from torchmp_lint.analysis.core.machine import Call, Machine
 
 # Budgets, in calls. A side call is one that does not lead to a boundary, such as building a model.
 _PROGRAM_BUDGET = 400

@@ -8,7 +8,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TypeVar, cast
 
-from torchmp_lint.analysis.events import (
+from torchmp_lint.analysis.core.events import (
     Action,
     Event,
     Iteration,
@@ -19,10 +19,10 @@ from torchmp_lint.analysis.events import (
     Skip,
     Start,
 )
-from torchmp_lint.analysis.host import Aspect
-from torchmp_lint.analysis.machine import Machine
-from torchmp_lint.analysis.pickling import contents
-from torchmp_lint.analysis.values import NONE, External, Instance, Unknown, Value, instances, options
+from torchmp_lint.analysis.core.host import Aspect
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.values import NONE, External, Instance, Unknown, Value, instances, options
+from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.source.file import is_notebook_name
 from torchmp_lint.syntax.places import Site
 

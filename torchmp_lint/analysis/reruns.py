@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import Action, CudaUse, Reason, Send, Start, StartMethodClash, Transfer
-from torchmp_lint.analysis.host import Aspect
-from torchmp_lint.analysis.machine import Machine
-from torchmp_lint.analysis.models.loaders import worker_count
-from torchmp_lint.analysis.process_state import CUDA_STARTED
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import Action, CudaUse, Reason, Send, Start, StartMethodClash, Transfer
+from torchmp_lint.analysis.core.host import Aspect
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.process_state import CUDA_STARTED
+from torchmp_lint.analysis.core.values import Class, Function, Instance, Tensor, Value, instances
+from torchmp_lint.analysis.models.torch.loaders import worker_count
+from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.unpicklable import why_unpicklable
-from torchmp_lint.analysis.values import Class, Function, Instance, Tensor, Value, instances
 from torchmp_lint.finding import Environment
 
 _PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")

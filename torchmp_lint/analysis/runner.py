@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import partial
 
-from torchmp_lint.analysis import imports, names
-from torchmp_lint.analysis.codebase import Codebase
-from torchmp_lint.analysis.definitions import defines, find
-from torchmp_lint.analysis.interpreter import Interpreter
-from torchmp_lint.analysis.machine import Call, Machine
+from torchmp_lint.analysis.core import imports, names
+from torchmp_lint.analysis.core.codebase import Codebase
+from torchmp_lint.analysis.core.definitions import defines, find
+from torchmp_lint.analysis.core.interpreter import Interpreter
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.snapshot import Snapshot
+from torchmp_lint.analysis.core.values import UNKNOWN, Class, Descriptor, Instance, Value, instances, options
 from torchmp_lint.analysis.models import load_models
-from torchmp_lint.analysis.models.modules import tree
-from torchmp_lint.analysis.models.passes import holds_loose_values
+from torchmp_lint.analysis.models.torch.modules import tree
+from torchmp_lint.analysis.models.torch.passes import holds_loose_values
 from torchmp_lint.analysis.policy import Policy
-from torchmp_lint.analysis.snapshot import Snapshot
-from torchmp_lint.analysis.values import UNKNOWN, Class, Descriptor, Instance, Value, instances, options
 from torchmp_lint.finding import Environment
 from torchmp_lint.project.plan import Entry
 from torchmp_lint.syntax.places import mangled, own_name

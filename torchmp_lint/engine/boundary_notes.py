@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from torchmp_lint.analysis.events import Action, Boundary, Parcel, Reason, Send, Start
+from torchmp_lint.analysis.core.events import Action, Boundary, Parcel, Reason, Send, Start
+from torchmp_lint.analysis.core.values import Function, Instance, Tensor, Unknown, instances
+from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.unpicklable import why_unpicklable
-from torchmp_lint.analysis.values import Function, Instance, Tensor, Unknown, instances
 from torchmp_lint.engine.results import Place, StoredBoundary
 from torchmp_lint.syntax.places import NOWHERE, Site
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from torchmp_lint.analysis.events import Reason
-from torchmp_lint.analysis.host import Aspect
-from torchmp_lint.analysis.machine import Machine
-from torchmp_lint.analysis.process_state import START_METHOD
+from torchmp_lint.analysis.core.events import Reason
+from torchmp_lint.analysis.core.host import Aspect
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.process_state import START_METHOD
+from torchmp_lint.analysis.core.values import Mark
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.reruns import stood_for
 from torchmp_lint.analysis.runner import Runner
-from torchmp_lint.analysis.values import Mark
 from torchmp_lint.engine.boundary_notes import BoundaryNotes
 from torchmp_lint.engine.database import Database
 from torchmp_lint.engine.environments import consequence, environments, windows_matters

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import Parcel, Send
-from torchmp_lint.analysis.names import settle
+from torchmp_lint.analysis.core.events import Parcel, Send
+from torchmp_lint.analysis.core.names import settle
+from torchmp_lint.analysis.core.values import Class, Function, Value, options
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Class, Function, Value, options
 
 _RENAMING = ("__name__", "__qualname__")
 

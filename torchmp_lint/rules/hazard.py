@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from torchmp_lint.analysis.events import Boundary, Send, Start
-from torchmp_lint.analysis.values import Slot
+from torchmp_lint.analysis.core.events import Boundary, Send, Start
+from torchmp_lint.analysis.core.values import Slot
 from torchmp_lint.finding import Role
 from torchmp_lint.syntax.places import Site
 

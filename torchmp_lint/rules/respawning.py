@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.events import Start
-from torchmp_lint.analysis.unpicklable import why_unpicklable
-from torchmp_lint.analysis.values import Bound, Class, Function, Instance, options
+from torchmp_lint.analysis.core.events import Start
+from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, options
+from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.syntax.places import Site
 
 

@@ -12,11 +12,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import CudaUse, Start, Transfer
-from torchmp_lint.analysis.models.loaders import switches_workers_off
-from torchmp_lint.analysis.process_state import CUDA_STARTED
+from torchmp_lint.analysis.core.events import CudaUse, Start, Transfer
+from torchmp_lint.analysis.core.process_state import CUDA_STARTED
+from torchmp_lint.analysis.core.values import Mark, Unknown
+from torchmp_lint.analysis.models.torch.loaders import switches_workers_off
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Mark, Unknown
 from torchmp_lint.rules import respawning
 from torchmp_lint.rules.hazard import Hazard, Note, start_notes
 

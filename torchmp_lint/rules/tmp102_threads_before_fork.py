@@ -12,10 +12,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import ParallelWork
-from torchmp_lint.analysis.process_state import THREADS_STARTED
+from torchmp_lint.analysis.core.events import ParallelWork
+from torchmp_lint.analysis.core.process_state import THREADS_STARTED
+from torchmp_lint.analysis.core.values import Mark
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Mark
 from torchmp_lint.rules import respawning
 from torchmp_lint.rules.hazard import Hazard, Note
 

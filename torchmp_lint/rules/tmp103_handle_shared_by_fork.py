@@ -11,9 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import Action, Start
+from torchmp_lint.analysis.core.events import Action, Start
+from torchmp_lint.analysis.core.values import Instance
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Instance
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = (

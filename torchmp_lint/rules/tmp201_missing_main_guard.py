@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import GlobalRead, Start
+from torchmp_lint.analysis.core.events import GlobalRead, Start
 from torchmp_lint.analysis.program import SPAWNED, Program
 from torchmp_lint.rules.hazard import Hazard, start_notes
 from torchmp_lint.syntax.places import Site

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchmp_lint.analysis.core.values import Container, Instance
+from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.unpicklable import why_unpicklable
-from torchmp_lint.analysis.values import Container, Instance
 from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
 
 SYMPTOM = (

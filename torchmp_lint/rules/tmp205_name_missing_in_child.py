@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import MissingName
+from torchmp_lint.analysis.core.events import MissingName
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 

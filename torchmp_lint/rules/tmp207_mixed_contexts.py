@@ -11,8 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchmp_lint.analysis.core.values import Instance
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Instance
 from torchmp_lint.rules.hazard import Hazard, send_notes
 
 SYMPTOM = (

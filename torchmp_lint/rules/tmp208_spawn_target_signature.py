@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import BadLaunch
+from torchmp_lint.analysis.core.events import BadLaunch
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules.hazard import Hazard, Note
 

@@ -13,11 +13,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import takewhile
 
-from torchmp_lint.analysis.events import Action, Transfer
-from torchmp_lint.analysis.models.loaders import switches_workers_off, worker_count
-from torchmp_lint.analysis.process_state import CUDA_STARTED
+from torchmp_lint.analysis.core.events import Action, Transfer
+from torchmp_lint.analysis.core.process_state import CUDA_STARTED
+from torchmp_lint.analysis.core.values import Instance, instances
+from torchmp_lint.analysis.models.torch.loaders import switches_workers_off, worker_count
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Instance, instances
 from torchmp_lint.rules.hazard import Hazard, Note, start_notes
 
 SYMPTOM = (

@@ -11,10 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.definitions import find
-from torchmp_lint.analysis.events import Action, Process
+from torchmp_lint.analysis.core.definitions import find
+from torchmp_lint.analysis.core.events import Action, Process
+from torchmp_lint.analysis.core.values import FOREIGN, NONE, Function, Instance, instances, traits_of
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import FOREIGN, NONE, Function, Instance, instances, traits_of
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, boundary_note
 

@@ -13,10 +13,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from torchmp_lint.analysis.events import Access, Start
-from torchmp_lint.analysis.models.loaders import may
+from torchmp_lint.analysis.core.events import Access, Start
+from torchmp_lint.analysis.core.values import Instance
+from torchmp_lint.analysis.models.torch.loaders import may
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Instance
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = (

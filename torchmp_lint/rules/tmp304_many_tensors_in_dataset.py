@@ -12,11 +12,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.containers import stored
-from torchmp_lint.analysis.events import Action
-from torchmp_lint.analysis.models.loaders import switches_workers_off
+from torchmp_lint.analysis.core.containers import stored
+from torchmp_lint.analysis.core.events import Action
+from torchmp_lint.analysis.core.values import MAYBE_MODULE, VIEW, Tensor, Unknown
+from torchmp_lint.analysis.models.torch.loaders import switches_workers_off
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import MAYBE_MODULE, VIEW, Tensor, Unknown
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = (

@@ -11,10 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import Action
-from torchmp_lint.analysis.models.loaders import may
+from torchmp_lint.analysis.core.events import Action
+from torchmp_lint.analysis.core.values import Instance, instances
+from torchmp_lint.analysis.models.torch.loaders import may
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Instance, instances
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 

@@ -12,9 +12,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import Mix
+from torchmp_lint.analysis.core.events import Mix
+from torchmp_lint.analysis.core.values import WAS_PARAMETER, Container, Tensor, options
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import WAS_PARAMETER, Container, Tensor, options
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (

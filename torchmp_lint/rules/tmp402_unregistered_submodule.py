@@ -12,8 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import LooseCall
-from torchmp_lint.analysis.models.modules import has_parameters
+from torchmp_lint.analysis.core.events import LooseCall
+from torchmp_lint.analysis.models.torch.modules import has_parameters
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules.hazard import Hazard, Note
 

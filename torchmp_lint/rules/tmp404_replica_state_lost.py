@@ -11,10 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.containers import stored
-from torchmp_lint.analysis.events import Access
-from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import (
+from torchmp_lint.analysis.core.containers import stored
+from torchmp_lint.analysis.core.events import Access
+from torchmp_lint.analysis.core.values import (
     FROM_INPUT,
     MOVED,
     NONE,
@@ -24,6 +23,7 @@ from torchmp_lint.analysis.values import (
     options,
     traits_of,
 )
+from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.models.modules import is_on_cuda
+from torchmp_lint.analysis.core.values import Instance, Tensor
+from torchmp_lint.analysis.models.torch.modules import is_on_cuda
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Instance, Tensor
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = "The weights are all zero in the child, or: RuntimeError: CUDA error: operation not supported"

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import Action, Send
+from torchmp_lint.analysis.core.events import Action, Send
+from torchmp_lint.analysis.core.values import Tensor
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import Tensor
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, boundary_note
 

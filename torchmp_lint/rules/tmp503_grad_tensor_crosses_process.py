@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import Action
+from torchmp_lint.analysis.core.events import Action
+from torchmp_lint.analysis.core.values import NON_LEAF, Tensor
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import NON_LEAF, Tensor
 from torchmp_lint.rules.hazard import Hazard, Note, method_of, when
 
 SYMPTOM = "RuntimeError: Cowardly refusing to serialize non-leaf tensor which requires_grad"

@@ -11,10 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.containers import stored
-from torchmp_lint.analysis.events import Action, Send
+from torchmp_lint.analysis.core.containers import stored
+from torchmp_lint.analysis.core.events import Action, Send
+from torchmp_lint.analysis.core.values import SMALL, Container, PerRank, Tensor, Text, traits_of
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import SMALL, Container, PerRank, Tensor, Text, traits_of
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = "No error: the program hangs at join() once the results are large enough."

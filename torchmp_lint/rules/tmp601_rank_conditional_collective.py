@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.events import ALL_RANKS, FIRST_RANK, Action, Collective, Departure
+from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, Action, Collective, Departure
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, Note

@@ -10,11 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.constants import truth
-from torchmp_lint.analysis.definitions import defines
-from torchmp_lint.analysis.events import Action, Iteration
+from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import Action, Iteration
+from torchmp_lint.analysis.core.values import FOREIGN, TRUE, Instance, Unknown, instances
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.values import FOREIGN, TRUE, Instance, Unknown, instances
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules.hazard import Hazard, Note

@@ -1,0 +1,197 @@
+"""Read and write attributes."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import containers, hooks, imports, loaded, names
+from torchmp_lint.analysis.core.definitions import defines, find
+from torchmp_lint.analysis.core.events import Access
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import ATTRIBUTES, has_method
+from torchmp_lint.analysis.core.values import (
+    DELETED,
+    FACTORY,
+    FOREIGN,
+    NONE,
+    NUMBER,
+    OPTIONAL,
+    OTHERS,
+    UNKNOWN,
+    Bound,
+    Class,
+    Const,
+    Container,
+    Descriptor,
+    Dictionary,
+    External,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Module,
+    Slot,
+    Super,
+    Union,
+    Unknown,
+    Value,
+    join,
+    join_all,
+    member_of,
+    named,
+    options,
+)
+from torchmp_lint.syntax.places import Site
+
+
+def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
+    if isinstance(base, Instance):
+        return _of_instance(m, base, name, site)
+    if isinstance(base, External):
+        return names.external(m, f"{base.name}.{name}", base)
+    if isinstance(base, Module):
+        return imports.module_attribute(m, imports.local_copy(m, base), name, site)
+    if isinstance(base, Union):
+        return join_all(attribute(m, option, name, site) for option in base.options if option != NONE)
+    if isinstance(base, Class):
+        if name in ("__name__", "__qualname__"):
+            return Const(base.qualname.rpartition(".")[2])
+        if name == "__match_args__" and base.is_record:
+            return m.new_tuple(site, *map(Const, dict.fromkeys(base.fields)))
+        found = find(base, name)
+        return _bound(m, found, base, site) if found else Unknown(name)
+    if isinstance(base, Super):
+        cls = base.receiver.cls if isinstance(base.receiver, Instance) else base.receiver
+        found = find(cls, name, base.after) if isinstance(cls, Class) else None
+        return _bound(m, found, base.receiver, site) if found else Method(base.receiver, name)
+    if isinstance(base, Function):
+        return base.cell.get(name) or (NUMBER if name.startswith("__") else Method(base, name))
+    if isinstance(base, Container) and base.kind == "values and indices" and name in ("values", "indices"):
+        return m.item(base, Const(int(name == "indices")), site)
+    if isinstance(base, (Container, Descriptor)):
+        return Method(base, name)
+    if (member := member_of(base)) is not None:
+        if found := find(member.cls, name):
+            return _bound(m, found, base, site)
+        return {"name": Const(member.name), "value": member.value}.get(name, Unknown(name))
+    if isinstance(base, Unknown) and base.additions and name in base.additions.cell:
+        return base.additions.cell[name]
+    names.dereference(m, base, site)
+    return hooks.attribute_of_other.run(m, base, name)
+
+
+def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value:
+    cls = instance.cls
+    value = instance.cell.get(name)
+    if value is not None and value is not DELETED:
+        if instance.watched and not (isinstance(value, Instance) and value.is_module):
+            m.emit(Access(site, instance, name, m.frame.function))
+        value = names.settle(value)
+        if instance in m.passes.fetched and isinstance(value, Instance) and value.is_module:
+            m.passes.fetched[value] = m.passes.fetched[instance]  # a part of what came out of a plain list
+        return (
+            hooks.read_from_module.run(m, instance, value)
+            if instance.is_module
+            else _overridable(instance, name, value)
+        )
+    if cls and (found := find(cls, name)):
+        if isinstance(found, Descriptor) and found.kind == "cached_property":
+            m.store.write(instance, name, m.call(found.function, Call(site, instance)))
+            return instance.cell[name]
+        return _overridable(instance, name, _bound(m, found, instance, site))
+    if name == "__dict__":
+        return attributes_of(m, instance, site)
+    if name == "__class__":
+        return cls or UNKNOWN
+    if instance.watched:
+        m.emit(Access(site, instance, name, m.frame.function))
+    if (instance.kind, name) in ATTRIBUTES:
+        return ATTRIBUTES[instance.kind, name](m, instance, site)
+    if has_method(instance, name):
+        return Method(instance, name)
+    if cls and defines(cls, "__getattr__") and not name.startswith("__"):
+        return m.call(Bound(find(cls, "__getattr__") or UNKNOWN, instance), Call(site, Const(name)))
+    if (
+        isinstance(others := instance.cell.get(OTHERS), Items)
+        and instance.is_module
+        and not name.startswith("_")
+    ):
+        return join(Unknown(name), others.element) if name not in ("training", "device") else Unknown(name)
+    return hooks.attribute_of_other.run(m, UNKNOWN if instance.notes.half_built else Unknown("self"), name)
+
+
+def _overridable(instance: Instance, name: str, value: Value) -> Value:
+    """Where attributes were set under unknown names, as a config's are, a constant is only a default."""
+    if OTHERS in instance.cell and isinstance(value, Const):
+        return join(value, Unknown(name, FOREIGN | OPTIONAL))
+    return value
+
+
+def attributes_of(m: Machine, owner: Instance | Module, site: Site) -> Dictionary:
+    view = m.new(Dictionary, site)
+    view.cell, view.born = owner.cell, owner.born
+    view.kind = "globals" if isinstance(owner, Module) else "dict"
+    return view
+
+
+def _bound(m: Machine, value: Value, receiver: Value, site: Site) -> Value:
+    if isinstance(value, Union):
+        return join_all(_bound(m, option, receiver, site) for option in value.options)
+    is_instance = isinstance(receiver, (Instance, Const))
+    if isinstance(value, Function):
+        return Bound(value, receiver) if is_instance else value
+    if not isinstance(value, Descriptor):
+        return value
+    if value.kind == "staticmethod":
+        return value.function
+    if value.kind == "classmethod":
+        return Bound(value.function, receiver.cls or UNKNOWN if isinstance(receiver, Instance) else receiver)
+    return m.call(value.function, Call(site, receiver)) if is_instance else value
+
+
+def set_attribute(m: Machine, base: Value, name: str, value: Value, target: Site, source: Site) -> None:
+    for owner in options(base):
+        if isinstance(owner, Instance):
+            _set_on_instance(m, Slot(owner, name, target, source), named(value, name))
+        elif isinstance(owner, Module):
+            names.bind_global(m, imports.local_copy(m, owner), name, value, target)
+        elif isinstance(owner, Dictionary) and name == "default_factory":
+            m.store.write(owner, FACTORY, value)
+        elif isinstance(owner, (Class, Function)):
+            m.store.write(owner, name, value)
+        elif isinstance(owner, Unknown) and owner.additions:
+            loaded.set_item(m, owner.additions, Const(name), value)
+        else:
+            hooks.set_attribute_of_other.run(m, name, value)
+
+
+def _set_on_instance(m: Machine, slot: Slot, value: Value) -> None:
+    instance, name = slot.owner, slot.name
+    if name == "__dict__":
+        containers.update(m, attributes_of(m, instance, slot.target), value, slot.target)
+        return
+    is_inside_hook = m.frame.function is not None and m.frame.function.name == "__setattr__"
+    if (
+        defines(instance.cls, "__setattr__")
+        and not instance.is_module
+        and not is_inside_hook
+        and value is not DELETED
+    ):
+        m.invoke(instance, "__setattr__", slot.target, Const(name), value)
+        return
+    if instance.cls and defines(instance.cls, name):
+        found = find(instance.cls, name)
+        if isinstance(found, Descriptor) and found.setter:
+            m.call(found.setter, Call(slot.target, instance, value))
+            return
+    if instance.is_module:
+        value = hooks.stored_in_module.run(m, slot, value)
+    if instance.watched:
+        m.emit(Access(slot.target, instance, name, m.frame.function, value))
+    for option in options(value):
+        if isinstance(option, Unknown) and option.additions:
+            option.additions.holder = option.additions.holder or slot
+        # What `forward` builds, it builds for the replica that runs it.
+        if isinstance(option, Container) and option.holder is None and not m.context.forward:
+            option.holder = None if hooks.is_handed_in.run(m, slot, option) else slot
+    if value != NONE and value is not DELETED:
+        instance.slots[name] = slot
+    m.store.write(instance, name, value)

@@ -1,0 +1,72 @@
+"""Follow a condition: one side if its outcome is known, else both, each knowing what the test implies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from torchmp_lint.analysis.core import hooks, names
+from torchmp_lint.analysis.core.constants import NEGATIONS, compare, possible_ranks, truth
+from torchmp_lint.analysis.core.machine import Call, Machine, Path
+from torchmp_lint.analysis.core.values import NONE, Const, Heap, Instance, Union, Value, join_all, options
+from torchmp_lint.syntax import ir
+
+
+def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: Path) -> Value | None:
+    outcome = truth(condition)
+    if outcome is not None:
+        return then() if outcome else otherwise()
+
+    def take(path: Path, outcome: bool) -> Value | None:
+        ranks = possible_ranks(condition, outcome)
+        if ranks is not None:
+            m.ranks &= ranks
+        outer = m.context
+        _narrow(m, test, outcome)
+        result = path()
+        m.context = outer
+        return result
+
+    return m.either(partial(take, then, True), partial(take, otherwise, False))
+
+
+def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
+    if isinstance(test, ir.Not):
+        _narrow(m, test.operand, not outcome)
+    elif isinstance(test, ir.Logic):
+        if (test.operator == "and") == outcome:
+            for operand in test.operands:
+                _narrow(m, operand, outcome)
+    elif isinstance(test, ir.Compare):
+        if test.operator == ("==" if outcome else "!="):
+            hooks.assume_equal.run(m, test.left, test.right)
+        if isinstance(test.right, ir.Literal) and NEGATIONS.get(test.operator, test.operator) != "in":
+            operator, right = test.operator, Const(test.right.value)
+            _keep(m, test.left, lambda option: truth(compare(option, operator, right)) in (outcome, None))
+    elif isinstance(test, ir.Call):
+        if isinstance(test.callee, ir.Name) and test.callee.name in ("isinstance", "callable") and test.args:
+            _narrow_by_check(m, test, outcome)
+    else:
+        _keep(m, test, lambda option: truth(option) in (outcome, None))
+
+
+def _narrow_by_check(m: Machine, test: ir.Call, outcome: bool) -> None:
+    def fits(option: Value) -> bool:
+        check = Call(m.site(test.at), option, *map(m.evaluate, test.args[1:]))
+        return truth(m.call(m.evaluate(test.callee), check)) in (outcome, None)
+
+    _keep(m, test.args[0], fits)
+
+
+def _keep(m: Machine, subject: ir.Expr, fits: Callable[[Value], bool]) -> None:
+    holder: Heap | Value | None = None
+    if isinstance(subject, ir.Name):
+        holder = names.holder_of(m, subject.name)
+    elif isinstance(subject, ir.Attribute) and isinstance(subject.base, ir.Name):
+        holder = names.holder_of(m, subject.base.name).cell.get(subject.base.name)
+        holder = holder if isinstance(holder, Instance) else None
+    if isinstance(holder, Heap) and isinstance(subject, (ir.Name, ir.Attribute)):
+        value = holder.cell.get(subject.name)
+        kept = list(filter(fits, value.options)) if type(value) is Union else None
+        if kept and len(kept) < len(options(value or NONE)):
+            m.store.write(holder, subject.name, join_all(kept))

@@ -1,0 +1,184 @@
+"""Call whatever can be called."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from torchmp_lint.analysis.core import enums, hooks, loaded, names
+from torchmp_lint.analysis.core.definitions import defines, find
+from torchmp_lint.analysis.core.functions import call_function, default_argument
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import FUNCTIONS, INITIALISERS, method_model
+from torchmp_lint.analysis.core.values import (
+    NONE,
+    NUMBER,
+    SMALL,
+    UNKNOWN,
+    Bound,
+    Class,
+    Const,
+    Container,
+    Descriptor,
+    External,
+    Function,
+    Instance,
+    Method,
+    Tensor,
+    Text,
+    Union,
+    Unknown,
+    Value,
+    constant,
+    instances,
+    join_all,
+    member_of,
+    some_of,
+)
+from torchmp_lint.knowledge import suggests
+
+_FILE_MODES = ("r", "rb", "rt", "w", "wb", "a", "ab")
+
+
+def call(m: Machine, callee: Value, arguments: Call) -> Value:
+    if isinstance(callee, Function):
+        return call_function(m, callee, arguments)
+    if isinstance(callee, Bound):
+        return call(m, callee.function, arguments.with_args(callee.receiver, *arguments.args))
+    if isinstance(callee, External):
+        return _call_external(m, callee, arguments)
+    if isinstance(callee, Class):
+        return enums.by_value(callee, arguments.first) if callee.members else _construct(m, callee, arguments)
+    if isinstance(callee, Instance):
+        return call_method(m, callee, "__call__", arguments)
+    if isinstance(callee, Method):
+        return _call_modelled(m, callee.receiver, callee.name, arguments)
+    if isinstance(callee, Union):
+        choices = [option for option in callee.options if not isinstance(option, Const)]
+        return m.either(*(partial(call, m, choice, arguments) for choice in choices)) or UNKNOWN
+    names.dereference(m, callee, arguments.site)
+    return hooks.call_unknown.run(m, callee, arguments)
+
+
+def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
+    if isinstance(receiver, Union):
+        if (threads := instances(receiver, "thread_pool")) and isinstance(arguments.get(0), Union):
+            # The kind of pool and its task were chosen together, and which went with which is lost.
+            return call_method(m, threads[0], name, arguments)
+        plain = [option for option in receiver.options if isinstance(option, (Tensor, Unknown))]
+        paths = [partial(_call_modelled, m, join_all(plain), name, arguments)] if plain else []
+        others = [option for option in receiver.options if option not in plain and option != NONE]
+        paths += [partial(call_method, m, option, name, arguments) for option in others]
+        changes_mode = name in ("to", "cuda", "cpu", "eval", "train") and all(
+            instance.is_module for instance in instances(receiver)
+        )
+        if len(paths) == 1 or changes_mode:
+            # Whichever of them the receiver is, that one has changed.
+            return join_all([path() for path in paths])
+        return m.either(*paths) or UNKNOWN
+    member = member_of(receiver)
+    if isinstance(receiver, (Tensor, Unknown, Const, Text, Container)) and not (
+        member is not None and defines(member.cls, name)
+    ):
+        names.dereference(m, receiver, arguments.site)
+        return _call_modelled(m, receiver, name, arguments)
+    method = m.attribute(receiver, name, arguments.site)
+    if isinstance(method, Unknown) and method.hint == name and not name.startswith("__"):
+        return _call_modelled(m, UNKNOWN, name, arguments)
+    return call(m, method, arguments)
+
+
+def _call_modelled(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
+    arguments.name = name
+    if isinstance(receiver, Instance):
+        if name == "__init__":
+            _initialise(m, receiver, arguments)
+            return NONE
+        if name == "__setattr__" and len(arguments.args) == 2:
+            return call(m, External("builtins.setattr"), arguments.with_args(receiver, *arguments.args))
+        model = method_model(receiver, name)
+        return model(m, receiver, arguments) if model else hooks.call_unknown.run(m, UNKNOWN, arguments)
+    if (
+        name == "open"
+        and _is_a_path(receiver)
+        and constant(arguments.get(0, "mode") or Const("r")) in _FILE_MODES
+    ):
+        return call(m, External("builtins.open"), Call(arguments.site))
+    if (
+        isinstance(receiver, Unknown)
+        and receiver.additions
+        and (found := loaded.call_method(m, receiver, receiver.additions, arguments))
+    ):
+        return found
+    if name in ("glob", "rglob", "iterdir") and isinstance(receiver, (Text, Unknown)):
+        return m.new_sequence(arguments.site, some_of([NUMBER]), "generator")
+    if isinstance(receiver, (Container, Const, Text, Descriptor, Function, Class)):
+        return hooks.method_of_builtin.run(m, receiver, arguments)
+    return hooks.method_of_other.run(m, receiver, arguments)
+
+
+def _is_a_path(value: Value) -> bool:
+    return isinstance(value, Text) or (
+        isinstance(value, Unknown) and bool(value.traits & SMALL or suggests("path", value.hint))
+    )
+
+
+def _call_external(m: Machine, callee: External, arguments: Call) -> Value:
+    arguments.via = callee
+    owner, _, method = callee.name.rpartition(".")
+    if method.startswith("__") and (receivers := instances(arguments.get(0))):
+        # `Process.__init__(self)` and the like.
+        owner_fact = m.knowledge.fact(owner)
+        if owner_fact and (owner_fact.kind == receivers[0].kind or method == "__setattr__"):
+            return _call_modelled(m, receivers[0], method, arguments.with_args(*arguments.args[1:]))
+    fact = m.knowledge.fact(callee.name)
+    if fact and fact.kind in INITIALISERS:
+        instance = m.new_instance(arguments.site, fact)
+        instance.notes.via = callee
+        m.log.unfinished.append(instance)
+        _initialise(m, instance, arguments)
+        return instance.notes.replaced_by or instance
+    if fact and fact.kind in FUNCTIONS:
+        return FUNCTIONS[fact.kind](m, fact, arguments)
+    return hooks.call_unknown.run(m, callee, arguments)
+
+
+def _initialise(m: Machine, instance: Instance, arguments: Call) -> None:
+    if instance.fact:
+        INITIALISERS[instance.kind](m, instance, arguments)
+
+
+def _construct(m: Machine, cls: Class, arguments: Call) -> Value:
+    instance = m.new_instance(arguments.site, cls.fact)
+    instance.cls = cls
+    instance.watched = instance.is_module
+    if cls.start_method:
+        instance.notes.via = External("", method=cls.start_method, site=cls.site)
+    if not m.passes.builds_submodules and m.frame.function and instance.is_module and defines(cls, "forward"):
+        return instance
+    m.log.executed.update((base.site.file, base.site.chunk) for base in cls.order)
+    if cls.fact:
+        m.log.unfinished.append(instance)
+    if cls.is_record and not any("__init__" in base.cell and base.is_record for base in cls.order):
+        _fill_fields(m, instance, cls, arguments)
+    elif initialiser := find(cls, "__init__"):
+        instance.notes.constructing = True
+        call(m, Bound(initialiser, instance), arguments)
+        instance.notes.constructing = False
+    else:
+        _initialise(m, instance, arguments)
+    return instance
+
+
+def _fill_fields(m: Machine, instance: Instance, cls: Class, arguments: Call) -> None:
+    site = arguments.site
+    for index, name in enumerate(dict.fromkeys(cls.fields)):
+        value = arguments.get(index, name)
+        if value is None:
+            default = find(cls, name)
+            for field in instances(default, "field"):
+                factory = field.cell.get("default_factory")
+                default = call(m, factory, Call(site)) if factory else field.cell.get("default")
+            value = default_argument(name, default, arguments)
+        m.set_attribute(instance, name, value, site, site)
+    if defines(cls, "__post_init__"):
+        m.invoke(instance, "__post_init__", site)

@@ -1,0 +1,239 @@
+"""Truth, comparison and arithmetic on plain values."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK
+from torchmp_lint.analysis.core.values import (
+    ARRAY,
+    DELETED,
+    FALSE,
+    INHERITED,
+    ITEMS,
+    LENGTH,
+    NUMBER,
+    OTHERS,
+    SMALL,
+    TRUE,
+    UNKNOWN,
+    Bound,
+    Class,
+    Const,
+    Descriptor,
+    Device,
+    Dictionary,
+    External,
+    Function,
+    Heap,
+    Instance,
+    Items,
+    Key,
+    Module,
+    PerRank,
+    Sequence,
+    Tensor,
+    Text,
+    Union,
+    Unknown,
+    Value,
+    join_all,
+    options,
+    traits_of,
+)
+
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
+    "%": operator.mod, "**": operator.pow, "<<": operator.lshift, "&": operator.and_, "|": operator.or_,
+    "==": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+    "is": operator.eq, "in": lambda part, whole: part in whole,
+}  # fmt: skip
+NEGATIONS = {"!=": "==", "is not": "is", "not in": "in"}
+_SEVERAL = (Union, PerRank)
+_LARGEST = 2**62
+_LONGEST = 200
+
+
+def truth(value: Value) -> bool | None:
+    """Whether a value is true, or `None` if it may be either."""
+    if isinstance(value, Const):
+        return bool(value.value)
+    if type(value) is Unknown:
+        return None
+    if isinstance(value, Union):
+        truths = set(map(truth, value.options))
+        return truths.pop() if len(truths) == 1 else None
+    if isinstance(value, (Function, Class, Bound, Device, Module, Text)):
+        return True
+    if isinstance(value, External):
+        # Libraries also have flags; these names are functions, classes and modules.
+        is_object = value.name.startswith(("builtins.", "torch.nn.", "numpy.", "math.", "operator."))
+        return is_object or value.is_module or value.method is not None or None
+    if isinstance(value, Instance):
+        return True if value.kind != "module_container" and not value.notes.is_array else None
+    if isinstance(value, Sequence) and isinstance(items := value.cell.get(ITEMS), Items) and items.exact:
+        # An empty list may have been filled by code that was not followed.
+        return bool(items.values) or (False if value.kind == "tuple" else None)
+    return None
+
+
+def possible_ranks(value: Value, outcome: bool) -> int | None:
+    """The ranks on which a condition can have this outcome, if it depends on the rank."""
+    split = per_rank(value)
+    if split is None:
+        return None
+    first, other = (truth(side) in (outcome, None) for side in (split.first, split.other))
+    return FIRST_RANK * first | OTHER_RANK * other
+
+
+def per_rank(value: Value) -> PerRank | None:
+    """Beside a rank, a constant is what the same program uses when it is not distributed."""
+    if type(value) is not Union:
+        return value if type(value) is PerRank else None
+    for option in value.options:
+        if type(option) is PerRank:
+            return option
+    return None
+
+
+def across_ranks(compute: Callable[..., Value], *values: Value) -> Value | None:
+    """Apply `compute` on each rank, if any of the values depends on the rank."""
+    if not any(map(per_rank, values)):
+        return None
+    splits = map(per_rank, values)
+    sides = [
+        (split.first, split.other) if split else (value, value)
+        for split, value in zip(splits, values, strict=True)
+    ]
+    first, other = (compute(*side) for side in zip(*sides, strict=True))
+    return PerRank(first, other) if isinstance(first, Const) or isinstance(other, Const) else NUMBER
+
+
+def as_flag(outcome: bool | None) -> Value:
+    return NUMBER if outcome is None else TRUE if outcome else FALSE
+
+
+def negate(value: Value) -> Value:
+    if per_rank(value) and (split := across_ranks(negate, value)):
+        return split
+    outcome = truth(value)
+    return NUMBER if outcome is None else FALSE if outcome else TRUE
+
+
+def compare(left: Value, operator_: str, right: Value) -> Value:
+    if operator_ in NEGATIONS:
+        return negate(compare(left, NEGATIONS[operator_], right))
+    if type(left) not in _SEVERAL and type(right) not in _SEVERAL:
+        return as_flag(_compare(left, operator_, right))
+    if split := across_ranks(lambda a, b: compare(a, operator_, b), left, right):
+        return split
+    outcomes = {_compare(a, operator_, b) for a in options(left) for b in options(right)}
+    return as_flag(outcomes.pop() if len(outcomes) == 1 else None)
+
+
+def _compare(left: Value, operator_: str, right: Value) -> bool | None:
+    if isinstance(left, Const) and isinstance(right, Const):
+        if operator_ in ("==", "is"):
+            return bool(left.value == right.value)
+        folded = _fold(left.value, operator_, right.value)
+        return bool(folded.value) if folded else None
+    if operator_ == "in":
+        return _contains(right, left)
+    if operator_ not in ("==", "is"):
+        return None
+    if isinstance(left, Const):
+        left, right = right, left
+    if isinstance(right, Const) and right.value is None:
+        is_object = isinstance(left, (Heap, Tensor, Device, Bound, Text, Descriptor, External))
+        return False if is_object else None
+    if isinstance(left, Text) and isinstance(right, Const) and not str(right.value).startswith(left.prefix):
+        return False
+    if isinstance(left, Device) and isinstance(right, Device) and {left.kind, right.kind} <= {"cpu", "cuda"}:
+        return False if left.kind != right.kind else left.kind == "cpu" or None
+    return None
+
+
+def _contains(whole: Value, part: Value) -> bool | None:
+    if not isinstance(part, Const):
+        return None
+    if isinstance(whole, Text):
+        return str(part.value) in whole.prefix or None
+    if isinstance(whole, Dictionary):
+        found = options(whole.cell.get(part.value, DELETED))
+        if DELETED not in found:
+            return True
+        has_keys = any(not isinstance(key, Key) for key in whole.cell)
+        return (
+            False
+            if len(found) == 1 and OTHERS not in whole.cell and (has_keys or whole.kind == "keywords")
+            else None
+        )
+    if isinstance(whole, Sequence) and isinstance(items := whole.cell.get(ITEMS), Items) and items.exact:
+        outcomes = {_compare(part, "==", item) for item in items.values}
+        return True if True in outcomes else False if outcomes == {False} else None
+    return None
+
+
+def arithmetic(left: Value, operator_: str, right: Value) -> Value:
+    if split := across_ranks(lambda a, b: arithmetic(a, operator_, b), left, right):
+        return split
+    return join_all(_arithmetic(a, operator_, b) for a in options(left) for b in options(right))
+
+
+def _arithmetic(left: Value, operator_: str, right: Value) -> Value:
+    template = left.value if isinstance(left, Const) and isinstance(left.value, str) else None
+    if template is not None and operator_ == "%":
+        return template_ends(template, r"%[-+ #\d.]*\w")
+    if isinstance(left, Const) and isinstance(right, Const):
+        return _fold(left.value, operator_, right.value) or (UNKNOWN if template else NUMBER)
+    if operator_ in "+/" and any(text_ends(side) != ("", "") for side in (left, right)):
+        return concatenate([left, right])
+    traits = (traits_of(left) | traits_of(right)) & (INHERITED | LENGTH | ARRAY)
+    is_small = all(isinstance(side, Const) or traits_of(side) & SMALL for side in (left, right))
+    return Unknown(traits=traits | SMALL * is_small)
+
+
+def _fold(left: Any, operator_: str, right: Any) -> Const | None:
+    is_huge = operator_ in ("**", "<<", "*") and (isinstance(left, str) or isinstance(right, str))
+    if operator_ in ("**", "<<") and isinstance(right, (int, float)):
+        is_huge = is_huge or abs(right) > 64
+    if is_huge or operator_ not in _ARITHMETIC:
+        return None
+    try:
+        result = _ARITHMETIC[operator_](left, right)
+    except (TypeError, ValueError, ArithmeticError):
+        return None
+    return (
+        Const(result)
+        if (len(result) < _LONGEST if isinstance(result, str) else abs(result) < _LARGEST)
+        else None
+    )
+
+
+def text_ends(value: Value) -> tuple[str, str]:
+    if isinstance(value, Text):
+        return value.prefix, value.suffix
+    if isinstance(value, Const) and isinstance(value.value, str):
+        return value.value, value.value
+    return "", ""
+
+
+def concatenate(parts: list[Value]) -> Value:
+    known = [str(part.value) for part in parts if isinstance(part, Const)]
+    if len(known) == len(parts) and sum(map(len, known)) < _LONGEST:
+        return Const("".join(known))
+    return _text(text_ends(parts[0])[0], text_ends(parts[-1])[1], parts)
+
+
+def template_ends(template: str, field: str) -> Value:
+    pieces = re.split(field, template)
+    return _text(pieces[0], pieces[-1], [])
+
+
+def _text(prefix: str, suffix: str, parts: list[Value]) -> Value:
+    traits = traits_of(Union(tuple(parts))) & INHERITED
+    matters = prefix.startswith("cuda") or not traits
+    return Text(prefix, suffix) if matters and (prefix or suffix) else Unknown(traits=SMALL | traits)

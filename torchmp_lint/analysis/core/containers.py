@@ -1,0 +1,312 @@
+"""Iterate, index and fill lists, dictionaries and whatever else holds items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from torchmp_lint.analysis.core import enums, hooks, loaded, names
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import Access, Action
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import has_method
+from torchmp_lint.analysis.core.values import (
+    ANYTHING,
+    ARRAY,
+    DELETED,
+    EMPTY,
+    FACTORY,
+    FOREIGN,
+    FROM_INDEX,
+    INHERITED,
+    ITEMS,
+    MAX_EXACT_ITEMS,
+    NONE,
+    NUMBER,
+    OPTIONAL,
+    OTHERS,
+    SMALL,
+    UNKNOWN,
+    Class,
+    Const,
+    Container,
+    Dictionary,
+    External,
+    Instance,
+    Items,
+    Key,
+    Sequence,
+    SliceValue,
+    Tensor,
+    Text,
+    Union,
+    Unknown,
+    Value,
+    constant,
+    has_tensor,
+    instances,
+    integer,
+    join,
+    join_all,
+    options,
+    some_of,
+    traits_of,
+)
+from torchmp_lint.syntax.places import Site
+
+
+def chained(first: Items, second: Items) -> Items:
+    values = first.values + second.values
+    if first.exact and second.exact and len(values) <= MAX_EXACT_ITEMS:
+        return Items(values)
+    return some_of(
+        values, None if first.count is None or second.count is None else first.count + second.count
+    )
+
+
+def stored(container: Container) -> Items:
+    """The values in a container, without running anything."""
+    if isinstance(container, Dictionary):
+        known = Items(tuple(value for _, value in entries(container)))
+        others = container.cell.get(OTHERS)
+        return chained(known, others) if isinstance(others, Items) else known
+    items = container.cell.get(ITEMS)
+    return items if isinstance(items, Items) else EMPTY
+
+
+def entries(dictionary: Dictionary) -> Iterator[tuple[Const, Value]]:
+    for key, value in list(dictionary.cell.items()):
+        if not isinstance(key, Key) and value is not DELETED:
+            yield Const(key), names.settle(value)
+
+
+def iterate(m: Machine, source: Value, site: Site) -> Items:
+    if isinstance(source, Sequence):
+        if source.produce and ITEMS not in source.cell:
+            m.store.write(source, ITEMS, ANYTHING)
+            m.store.write(source, ITEMS, source.produce())
+        items = stored(source)
+        if source.holder is None:
+            return items
+        return replace(items, values=tuple(hooks.taken_from.run(m, source, value) for value in items.values))
+    if isinstance(source, Dictionary):
+        keys = Items(tuple(key for key, _ in entries(source)))
+        others = source.cell.get(OTHERS)
+        return chained(keys, some_of([NUMBER], others.count)) if isinstance(others, Items) else keys
+    if isinstance(source, Union):
+        outcomes: list[Items] = []
+
+        def follow(option: Value) -> Value:
+            outcomes.append(iterate(m, option, site))
+            return NONE
+
+        m.either(*(partial(follow, option) for option in source.options if option != NONE))
+        return _any_of(outcomes)
+    if isinstance(source, Instance):
+        return _iterate_instance(m, source, site)
+    if isinstance(source, Class) and source.members:
+        return Items(source.members)
+    if isinstance(source, Tensor):
+        return some_of([hooks.item_of_other.run(m, source, NUMBER, site)])
+    names.dereference(m, source, site)
+    if m.context.serving and not traits_of(source) & (ARRAY | SMALL):
+        m.signal(site, Action.UNKNOWN_SOURCE, source)
+    additions = source.additions if isinstance(source, Unknown) else None
+    return Items((Unknown("", traits_of(source) & (INHERITED | ARRAY), additions),), exact=False)
+
+
+def _any_of(outcomes: list[Items]) -> Items:
+    merged: Value = outcomes[0] if outcomes else ANYTHING
+    for outcome in outcomes[1:]:
+        merged = join(merged, outcome)
+    return merged if isinstance(merged, Items) else ANYTHING
+
+
+def _iterate_instance(m: Machine, source: Instance, site: Site) -> Items:
+    if defines(source.cls, "__iter__") or has_method(source, "__iter__"):
+        iterator = m.invoke(source, "__iter__", site)
+        if iterator is not source:
+            # An object that comes back is only advanced. Asking it for an iterator could go round for ever.
+            objects = instances(iterator)
+            others = [option for option in options(iterator) if option not in objects]
+            outcomes = [_advance(m, each, site) for each in objects]
+            return _any_of([*outcomes, iterate(m, join_all(others), site)] if others else outcomes)
+    if source.cls and source.cls.is_tuple:
+        return Items(tuple(m.attribute(source, name, site) for name in source.cls.fields))
+    if defines(source.cls, "__getitem__") and not defines(source.cls, "__next__"):
+        return some_of([item(m, source, NUMBER, site)])
+    return _advance(m, source, site)
+
+
+def _advance(m: Machine, iterator: Instance, site: Site) -> Items:
+    return some_of([m.invoke(iterator, "__next__", site)]) if defines(iterator.cls, "__next__") else ANYTHING
+
+
+def item(m: Machine, base: Value, key: Value, site: Site) -> Value:
+    if isinstance(base, Union):
+        if has_tensor(base):
+            return hooks.item_of_other.run(m, base, key, site)
+        return join_all(item(m, option, key, site) for option in base.options if option != NONE)
+    if isinstance(base, Container):
+        if m.context.serving and traits_of(key) & FROM_INDEX:
+            m.signal(site, Action.INDEXED_PER_SAMPLE, base)
+        found = (
+            _sequence_item(m, base, key, site)
+            if isinstance(base, Sequence)
+            else _mapping_item(m, base, key, site)
+        )
+        found = hooks.taken_from.run(m, base, found)
+        return _from_index(found) if traits_of(key) & FROM_INDEX else found
+    if isinstance(base, Instance):
+        return m.invoke(base, "__getitem__", site, key)
+    if isinstance(base, External) and base.name == "os.environ":
+        return hooks.environment_variable.run(key)
+    if isinstance(base, Class) and base.members:
+        return enums.by_name(base, key)
+    if isinstance(base, (Class, External)):
+        return base  # a generic alias, such as `Dataset[int]`
+    names.dereference(m, base, site)
+    found = hooks.item_of_other.run(m, base, key, site)
+    if isinstance(base, Unknown) and base.additions:
+        return loaded.item(m, base.additions, key, found, site)
+    return found
+
+
+def _from_index(value: Value) -> Value:
+    if isinstance(value, Unknown):
+        return Unknown("", value.traits | FROM_INDEX, value.additions)
+    is_plain = all(isinstance(option, (Unknown, Const, Text)) for option in options(value))
+    return Unknown(traits=traits_of(value) | FROM_INDEX) if is_plain else value
+
+
+def _sequence_item(m: Machine, base: Sequence, key: Value, site: Site) -> Value:
+    items = iterate(m, base, site) if base.produce else stored(base)
+    if isinstance(key, SliceValue):
+        if (
+            items.exact
+            and all(isinstance(constant(bound), int) or bound == NONE for bound in key.bounds)
+            and key.bounds[2] != Const(0)
+        ):
+            items = Items(items.values[slice(*map(constant, key.bounds))])
+        else:
+            items = some_of(items.values, items.count)
+        part = m.new_sequence(site, items, base.kind)
+        part.holder = base.holder
+        return part
+    index = integer(key)
+    if index is not None and items.exact and -len(items.values) <= index < len(items.values):
+        return items.values[index]
+    return items.element
+
+
+def _mapping_item(m: Machine, base: Container, key: Value, site: Site) -> Value:
+    found = lookup(base, key)
+    if found is None and FACTORY in base.cell:
+        found = m.call(base.cell[FACTORY], Call(site))
+        set_item(m, base, key, found, site)
+    return found or Unknown(_hint(key))
+
+
+def lookup(base: Container, key: Value) -> Value | None:
+    """What a dictionary may hold under a key, if anything."""
+    if not all(isinstance(option, Const) for option in options(key)):
+        values = stored(base).values if base.kind != "globals" else ()
+        return join_all(values) if values else None
+    found = [base.cell[constant(option)] for option in options(key) if constant(option) in base.cell]
+    if found:
+        return names.settle(join_all(found))
+    others = base.cell.get(OTHERS)
+    if not isinstance(others, Items):
+        return None
+    if _hint(key).startswith("_"):
+        return Unknown(_hint(key))  # keys that are computed are not private ones
+    return join_all(
+        Unknown(_hint(key), value.traits) if isinstance(value, Unknown) else value for value in others.values
+    )
+
+
+def _hint(key: Value) -> str:
+    return name if isinstance(name := constant(key), str) else ""
+
+
+def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> None:
+    for target in options(base):
+        if isinstance(target, Dictionary):
+            note_change(m, target, site, value)
+            if isinstance(key, Const):
+                m.store.write(target, key.value, value)
+            elif value is DELETED:
+                # Any entry may be the one that goes, so none can be relied on.
+                for known, _ in entries(target):
+                    m.store.write(target, known.value, UNKNOWN)
+            else:
+                _add(m, target, OTHERS, Items((value,)), exact=False)
+        elif isinstance(target, Sequence) and value is not DELETED:
+            note_change(m, target, site, value)
+            items, index = stored(target), integer(key)
+            if items.exact and index is not None and 0 <= index < len(items.values):
+                items = Items((*items.values[:index], value, *items.values[index + 1 :]))
+            else:
+                items = some_of((*items.values, value), items.count)
+            m.store.write(target, ITEMS, items)
+        elif isinstance(target, Instance):
+            m.invoke(target, "__setitem__", site, key, value)
+        elif isinstance(target, Unknown) and target.additions:
+            loaded.set_item(m, target.additions, key, value)
+        elif isinstance(target, External) and target.name == "os.environ":
+            hooks.set_environment_variable.run(m, key, value)
+
+
+def append(m: Machine, target: Container, more: Items, site: Site) -> None:
+    note_change(m, target, site, more.element)
+    _add(m, target, ITEMS, more, exact=True)
+
+
+def _add(m: Machine, target: Container, key: Key, more: Items, *, exact: bool) -> None:
+    times = m.repeats_since(target.born)
+    if times != 1 or not exact:
+        more = some_of(more.values, None if times is None or more.count is None else times * more.count)
+    present = target.cell.get(key)
+    m.store.write(target, key, chained(present, more) if isinstance(present, Items) else more)
+
+
+def note_change(m: Machine, container: Container, site: Site, value: Value) -> None:
+    slot = container.holder
+    if slot and slot.owner.watched:
+        m.emit(Access(site, slot.owner, slot.name, m.frame.function, value, in_place=True))
+
+
+def update(m: Machine, target: Dictionary, source: Value, site: Site) -> None:
+    choices = options(source)
+    if len(choices) > 1:
+        m.either(*(partial(_update_from, m, target, choice, site) for choice in choices))
+    else:
+        _update_from(m, target, source, site)
+
+
+def _update_from(m: Machine, target: Dictionary, source: Value, site: Site) -> Value:
+    if isinstance(source, Dictionary):
+        for key, value in entries(source):
+            set_item(m, target, key, value, site)
+        if isinstance(others := source.cell.get(OTHERS), Items):
+            _add(m, target, OTHERS, others, exact=False)
+    elif isinstance(source, Sequence):
+        pairs = iterate(m, source, site)
+        for pair in pairs.values:
+            first = item(m, pair, Const(0), site) if pairs.exact else UNKNOWN
+            set_item(m, target, first, item(m, pair, Const(1), site), site)
+    elif source != NONE:
+        # Unknown entries may replace any plain setting that is already there.
+        for key, value in entries(target):
+            if isinstance(value, Const):
+                m.store.write(target, key.value, join(value, Unknown(_hint(key), FOREIGN | OPTIONAL)))
+        _add(m, target, OTHERS, some_of([Unknown(traits=traits_of(source))]), exact=False)
+    return NONE
+
+
+def spread_keywords(m: Machine, call: Call, source: Value) -> None:
+    merged = m.new_dictionary(call.site, {})
+    update(m, merged, source, call.site)
+    call.keywords.update((key.value, value) for key, value in entries(merged) if isinstance(key.value, str))
+    call.open = call.open or OTHERS in merged.cell

@@ -1,0 +1,184 @@
+"""Make functions and classes, and look names up along a class's bases."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import enums, imports, names
+from torchmp_lint.analysis.core.frames import run_frame
+from torchmp_lint.analysis.core.machine import Call, Frame, Machine
+from torchmp_lint.analysis.core.registry import INITIALISERS
+from torchmp_lint.analysis.core.values import (
+    UNKNOWN,
+    Class,
+    Descriptor,
+    External,
+    Function,
+    Scope,
+    Unknown,
+    Value,
+    options,
+)
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import DEFINED_NAME, Site, mangled, own_name
+
+
+def run_definition(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> bool:
+    names.bind(m, node.name, _define(m, node), node.at)
+    return True
+
+
+def run_deferred(m: Machine, node: ir.Deferred) -> bool:
+    frame = m.frame
+    chunk = m.code.index(frame.file).definitions[frame.chunk].children[node.child]
+    name, site = mangled(own_name(chunk), own_name(frame.chunk)), Site(frame.file, chunk, DEFINED_NAME)
+    runs_now = m.imports.is_eager and m.policy.defines_at_once(m, site, name)
+    value = _define_chunk(m, chunk) if runs_now else imports.Deferred(m, _define_later, chunk, name)
+    if frame.scope is frame.module and frame.file == m.entry.file:
+        names.bind_global(m, frame.module, name, value, site)
+    else:
+        m.store.write(frame.scope, name, value)
+    return True
+
+
+class _UnparsedFunction(Function):
+    """Many functions are looked up and then not followed, so each is parsed when its code is first read."""
+
+    definition: Value
+
+    def __getattr__(self, name: str) -> object:
+        if name not in ("node", "defaults"):
+            raise AttributeError(name)
+        parsed = names.settle(self.definition)
+        if isinstance(parsed, Function):
+            self.node, self.defaults = parsed.node, parsed.defaults
+        else:
+            self.node, self.defaults = ir.FunctionDef(self.name, (), (), (), False, (), (), 0), {}
+        return vars(self)[name]
+
+
+def _define_later(m: Machine, chunk: str) -> Value:
+    if not m.code.index(m.frame.file).definitions[chunk].is_plain_function:
+        return _define_chunk(m, chunk)
+    function = m.new(_UnparsedFunction, Site(m.frame.file, chunk, DEFINED_NAME))
+    function.definition = imports.Deferred(m, _define_chunk, chunk, "")
+    _place(m, function, own_name(chunk))
+    return function
+
+
+def _define_chunk(m: Machine, chunk: str) -> Value:
+    frame = m.frame
+    block = m.code.block(frame.file, chunk)
+    # An indented chunk is parsed under an `if`.
+    statement = block[0].body[0] if block and isinstance(block[0], ir.If) else next(iter(block), None)
+    if not isinstance(statement, (ir.FunctionDef, ir.ClassDef)):
+        return UNKNOWN
+    outer, frame.chunk = frame.chunk, chunk
+    value = _define(m, statement)
+    frame.chunk = outer
+    return value
+
+
+def _define(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
+    decorators = [m.evaluate(decorator) for decorator in node.decorators]
+    value: Value = make_function(m, node) if isinstance(node, ir.FunctionDef) else _make_class(m, node)
+    for decorator in reversed(decorators):
+        decorated = m.call(decorator, Call(m.site(node.at), value))
+        if not all(isinstance(option, Unknown) for option in options(decorated)):
+            value = decorated
+        elif isinstance(value, Function):
+            # An unknown decorator most likely wraps the function and may supply some of its arguments.
+            value.signature_known = False
+    return value
+
+
+def qualified(m: Machine, name: str) -> str:
+    frame = m.frame
+    if frame.function and name not in frame.function.node.global_names:
+        return f"{frame.qualname}.<locals>.{name}"
+    return f"{frame.qualname}.{name}" if frame.defining and not frame.function else name
+
+
+def _closure(m: Machine) -> Scope | None:
+    frame = m.frame
+    is_class_body = frame.defining is not None and frame.scope.cell is frame.defining.cell
+    scope = frame.scope.parent if is_class_body else frame.scope
+    return scope if type(scope) is Scope else None
+
+
+def _place(m: Machine, function: Function, name: str) -> None:
+    function.name, function.qualname = name, qualified(m, name)
+    function.module, function.closure, function.owner = m.frame.module, _closure(m), m.frame.defining
+
+
+def make_function(m: Machine, node: ir.FunctionDef) -> Function:
+    function = m.new(Function, m.site(node.at))
+    function.node, function.is_generator = node, node.is_generator
+    _place(m, function, node.name)
+    function.defaults = {
+        parameter.name: m.evaluate(parameter.default)
+        for parameter in node.parameters
+        if parameter.default is not None
+    }
+    return function
+
+
+def _make_class(m: Machine, node: ir.ClassDef) -> Class:
+    cls = m.new(Class, m.site(node.at))
+    cls.qualname = qualified(m, node.name)
+    inherited: list[Class] = []
+    for expression in node.bases:
+        choices = options(m.evaluate(expression))
+        base = next((choice for choice in choices if isinstance(choice, (Class, External))), UNKNOWN)
+        if isinstance(base, Class):
+            inherited += base.order
+            cls.fields += base.fields
+            cls.has_unknown_base |= base.has_unknown_base
+            cls.is_record |= base.is_record
+            cls.is_tuple |= base.is_tuple
+            cls.library_bases |= base.library_bases
+            cls.fact, cls.start_method = cls.fact or base.fact, cls.start_method or base.start_method
+        else:
+            _inherit_external(m, cls, base)
+    # A shared base comes after all that derive from it, as in Python's own order.
+    cls.order = (cls, *reversed(dict.fromkeys(reversed(inherited))))
+    scope = m.new(Scope, cls.site)
+    scope.cell, scope.parent = cls.cell, _closure(m)
+    frame = Frame(scope, m.frame.module, m.frame.chunk, cls.qualname)
+    frame.defining = cls
+    run_frame(m, frame, node.body, cls.site)
+    if any((fact := m.knowledge.fact(base)) and fact.kind == "enum" for base in cls.library_bases):
+        enums.make_members(cls)
+    if hook := find(cls, "__init_subclass__", after=cls):
+        keywords = {name: m.evaluate(value) for name, value in node.keywords if name != "metaclass"}
+        m.call(
+            hook.function if isinstance(hook, Descriptor) else hook, Call(cls.site, cls, keywords=keywords)
+        )
+    return cls
+
+
+def _inherit_external(m: Machine, cls: Class, base: Value) -> None:
+    cls.library_bases |= {base.name} if isinstance(base, External) else set()
+    fact = m.knowledge.fact(base.name) if isinstance(base, External) else None
+    if isinstance(base, External) and fact and fact.kind in INITIALISERS:
+        if cls.fact is None or fact.options.get("iterable"):
+            cls.fact, cls.start_method = fact, base.method
+    elif fact and fact.kind == "record":
+        cls.is_record = cls.is_tuple = True
+    elif not (fact and (fact.kind == "plain_base" or fact.name == "builtins.object")):
+        cls.has_unknown_base = True
+
+
+def find(cls: Class, name: str, after: Class | None = None) -> Value | None:
+    """A class attribute, as it is stored. `after` skips the bases up to that one, as `super()` does."""
+    order = cls.order
+    if after is not None:
+        # A spawned child has its own copy of each class, so they are told apart by where they stand.
+        order = order[next((i + 1 for i, base in enumerate(order) if base.site == after.site), len(order)) :]
+    for base in order:
+        if name in base.cell:
+            return names.settle(base.cell[name])
+    return None
+
+
+def defines(cls: Class | None, *attributes: str) -> bool:
+    """Whether the project's classes define one of these, without parsing it."""
+    return cls is not None and any(name in base.cell for base in cls.order for name in attributes)

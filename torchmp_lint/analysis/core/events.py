@@ -1,0 +1,338 @@
+"""What the analysis records as it runs a program. Rules are queries on these."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from torchmp_lint.analysis.core.values import (
+    Container,
+    Device,
+    Function,
+    Instance,
+    Mark,
+    Slot,
+    Tensor,
+    Value,
+)
+from torchmp_lint.syntax.places import Site
+
+FIRST_RANK, OTHER_RANK, ALL_RANKS = 1, 2, 3
+
+
+class Process:
+    def __init__(self, kind: str, start: Start | None = None, boundary: Boundary | None = None) -> None:
+        self.kind = kind
+        """"main", "child", "worker" (of a loader), or "reimport": a spawned child importing the script."""
+        self.start = start
+        self.boundary = start.boundary if start else boundary
+
+
+class Caller(NamedTuple):
+    """One link of the call stack, innermost first."""
+
+    site: Site
+    enters_module: bool
+    outer: Caller | None
+    depth: int
+
+
+class Loop:
+    def __init__(self, site: Site, began: int, count: int | None) -> None:
+        self.site = site
+        self.began = began
+        self.count = count
+        self.endless = False
+        self.unrolled = False
+        self.breaks = False
+        """Whether a `break` or `return` can end it."""
+        self.counts_only = False
+        """Whether it goes over plain numbers, rather than over data."""
+
+
+class Serving(NamedTuple):
+    """Code is producing a loader's items. `loader` is `None` for a dataset with no loader in sight."""
+
+    dataset: Value
+    loader: Instance | None
+
+
+class Pass(NamedTuple):
+    """One outermost call of a module."""
+
+    module: Instance
+    began: int
+
+
+class Context(NamedTuple):
+    process: Process
+    caller: Caller | None = None
+    loops: tuple[Loop, ...] = ()
+    serving: Serving | None = None
+    forward: Pass | None = None
+    grad_enabled: bool | None = None
+    caught: tuple[str, ...] = ()
+    """The exceptions that the enclosing `try` statements catch."""
+    on_cpu: bool = False
+    """Whether an enclosing condition has found the chosen device to be the CPU."""
+    iterated: Site | None = None
+    """The expression whose items a `for` statement is asking for."""
+    returns: list[Site] | None = None
+    """Collects where each call returns or yields its value, for a model that needs to know."""
+
+    def catches(self, exception: str) -> bool:
+        return not {exception, "Exception", "BaseException"}.isdisjoint(self.caught)
+
+
+@dataclass(eq=False)
+class Event:
+    site: Site
+    context: Context = field(init=False)
+    order: int = field(init=False)
+    ranks: int = field(init=False)
+    """Which ranks of a process group get here."""
+
+    @property
+    def process(self) -> Process:
+        return self.context.process
+
+    @property
+    def stack(self) -> list[Caller]:
+        """The calls that led here, innermost first."""
+        callers, caller = [], self.context.caller
+        while caller:
+            callers.append(caller)
+            caller = caller.outer
+        return callers
+
+
+@dataclass(eq=False)
+class Boundary:
+    """Something that starts processes or carries values between them."""
+
+    kind: str
+    """"process", "process-subclass", "pool", "executor", "manager", "loader", "launcher",
+    "framework" or "queue"."""
+    label: str
+    site: Site
+    subject: Instance | None = None
+    workers: int | None = None
+    by_value: bool = False
+    """Whether functions and classes travel whole, as with cloudpickle."""
+    imports_main: bool = True
+
+
+@dataclass(eq=False)
+class Start(Event):
+    boundary: Boundary
+    method: str
+    chosen_at: Site | None
+    """Where the program chose the method, if it did."""
+    seen: bool
+    """False when the boundary is only built, and is taken to be started out of sight."""
+    inherited: dict[Hashable, Value] = field(default_factory=dict)
+    """The process state that the child begins with."""
+    targets: list[Value] = field(default_factory=list)
+    held: list[Parcel] = field(default_factory=list)
+    """All that the child is handed, whether it is pickled or inherited."""
+    child: Process = field(init=False)
+
+    @property
+    def module_level_site(self) -> Site:
+        """The innermost expression outside any function that led here."""
+        if self.context.caller and self.context.caller.enters_module:
+            return self.site
+        callers = self.stack
+        return next((c.site for c in callers if c.outer and c.outer.enters_module), self.site)
+
+
+class Parcel(NamedTuple):
+    """One value in the object graph that a boundary carries."""
+
+    value: Value
+    route: str
+    slot: Slot | None
+    crowd: Container | None = None
+    """The outermost container on the route that may hold very many items."""
+    is_choice: bool = False
+    """Whether the route passes an object that may be of several classes."""
+
+
+@dataclass(eq=False)
+class Send(Event):
+    """Values are pickled."""
+
+    boundary: Boundary
+    purpose: str
+    """"start", "task", "result", "item" or "batch"."""
+    parcels: list[Parcel]
+    method: str | None
+    """The start method of the process at the other end, where that is known."""
+
+    @property
+    def sent_at(self) -> Site:
+        """The call that names the values, which for a start may come well before it."""
+        return self.boundary.site if self.purpose == "start" else self.site
+
+
+class Reason(Enum):
+    """Why the policy left something out, as `boundaries` says it."""
+
+    BUDGET = "the work budget ran out"
+    OFTEN = "it had been followed too often"
+    REPEAT = "it had been followed with the same arguments"
+    RECURSION = "it calls itself"
+    IMPORTS = "too many modules had been imported"
+    REGISTRATIONS = "too many definitions had been registered"
+    GENERATIONS = "its processes are nested too deeply"
+    SIZE = "it holds too many values"
+    ENVIRONMENT = "a run in another environment stood for it"
+
+
+@dataclass(eq=False)
+class Skip(Event):
+    """The policy left something out."""
+
+    subject: str
+    reason: Reason
+    effects: int
+    """What may have gone unseen."""
+
+
+@dataclass(eq=False)
+class CudaUse(Event):
+    text: str
+
+
+@dataclass(eq=False)
+class Transfer(Event):
+    """A value is moved to, or made on, a device that is named in the call."""
+
+    device: Device
+
+
+@dataclass(eq=False)
+class ParallelWork(Event):
+    library: str
+    text: str
+
+
+@dataclass(eq=False)
+class StartMethodClash(Event):
+    earlier: Mark
+
+
+@dataclass(eq=False)
+class MissingName(Event):
+    """A spawned child needs a name that its import of the script did not set."""
+
+    name: str
+    definition: Site
+    pickled_at: Boundary | None = None
+    """Set when the name arrives in a pickle, rather than being read by the child's code."""
+    method: str | None = None
+
+
+@dataclass(eq=False)
+class GlobalRead(Event):
+    name: str
+
+
+@dataclass(eq=False)
+class BadLaunch(Event):
+    problem: str
+    text: str
+    function: Function | None
+
+
+@dataclass(eq=False)
+class Access(Event):
+    owner: Instance
+    name: str
+    function: Function | None
+    written: Value | None = None
+    """`None` for a read."""
+    in_place: bool = False
+    accumulates: bool = False
+    """Whether it is written by `+=` or the like."""
+
+
+@dataclass(eq=False)
+class Mix(Event):
+    """A tensor from a plain attribute meets one that is on the replica's device."""
+
+    tensor: Tensor
+    slot: Slot
+
+
+@dataclass(eq=False)
+class LooseCall(Event):
+    """A module is called that was taken from a plain container."""
+
+    module: Instance
+    slot: Slot
+    container: Container
+
+
+@dataclass(eq=False)
+class Iteration(Event):
+    loader: Instance
+    loop_site: Site | None
+    """The iterated expression, when a `for` statement consumes the batches."""
+    managed: bool
+
+
+@dataclass(eq=False)
+class Collective(Event):
+    name: str
+
+
+@dataclass(eq=False)
+class Departure(Event):
+    """Only some ranks take a `break`, `continue` or `return`."""
+
+    kind: str
+    loop: Loop | None
+    own_loops: tuple[Loop, ...] = ()
+    """The loops that a `return` leaves."""
+
+
+class Action(Enum):
+    """The kinds of `Signal`, each with its subject. A model may declare an enum of its own."""
+
+    LOADER = auto()  # a loader is run; the text is its start method
+    ASSUMED_LOADER = auto()  # a dataset with no loader in sight is fetched from; the same text
+    LOADED = auto()  # an object is part of a loader's dataset
+    STREAMED = auto()  # an iterable dataset is iterated
+    INDEXED_PER_SAMPLE = auto()  # a container is read at a sample's index
+    UNKNOWN_SOURCE = auto()  # a dataset's items come from this unknown value
+    YIELD = auto()  # a dataset yields this
+    WORKER_INFO = auto()
+    PINS_CUDA_BATCH = auto()  # a loader
+    SET_EPOCH = auto()  # a sampler, or nothing if it is not known
+    HANDED_OVER = auto()  # a loader or sampler goes to unknown code
+    USE = auto()  # a handle is read
+    SEED = auto()  # a random generator
+    DRAW = auto()  # the same, or nothing for a global one; the text is "shuffle" for a shuffle
+    GET = auto()  # a queue or pipe is read
+    WAIT = auto()  # on a lock, event or queue
+    MAY_WAIT = auto()  # a child calls something unknown that is named like a wait
+    JOIN = auto()  # a process or launcher
+    POLL = auto()
+    SLEEP = auto()
+    SHARES_BY_FILE = auto()
+    CALLBACK = auto()  # some ranks hand control to code that is out of sight
+    REPLICATE = auto()  # a model is wrapped in `DataParallel`
+    BACKWARD = auto()
+    DETACHED = auto()  # a tensor, in place
+
+
+@dataclass(eq=False)
+class Signal(Event):
+    """A small fact that needs no event class of its own, and what it concerns."""
+
+    kind: Enum
+    subject: Value | None = None
+    text: str = ""

@@ -1,0 +1,138 @@
+"""Run a function of the project, if the policy allows it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from torchmp_lint.analysis.core import hooks, imports
+from torchmp_lint.analysis.core.events import Pass
+from torchmp_lint.analysis.core.frames import run_frame
+from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
+from torchmp_lint.analysis.core.ranks import by_name
+from torchmp_lint.analysis.core.values import (
+    FOREIGN,
+    OPTIONAL,
+    OTHERS,
+    Function,
+    Instance,
+    Items,
+    Scope,
+    Unknown,
+    Value,
+    join,
+    named,
+    some_of,
+)
+from torchmp_lint.analysis.core.work import History
+
+_NOT_FOLLOWED = Unknown(traits=OPTIONAL)
+"""Like an option that may be left out, it is not taken for a GPU that the user chose."""
+
+
+def call_function(m: Machine, function: Function, call: Call) -> Value:
+    if function.parallel:
+        return hooks.call_compiled.run(m, function, call)
+    if function.remembers:
+        # The results live in the process, so a forked child inherits them and a spawned one does not.
+        key = function.site, call.args, tuple(call.keywords.items())
+        if key not in m.state.cell:
+            m.store.write(m.state, key, run_function(m, function, call))
+        return m.state.cell[key]
+    if not function.is_generator:
+        return run_function(m, function, call)
+    if function.makes:
+        made = m.new_instance(call.site, function.makes)
+        made.notes.target, made.notes.call = function, call
+        return made
+
+    def produce() -> Items:
+        return some_of([run_function(m, function, call)])
+
+    return m.new_iterator(call.site, produce, "generator")
+
+
+def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause] | None = None) -> Value:
+    """Given `pauses`, a generator runs only as far as its first `yield`, and adds each such place to them."""
+    context = m.context
+    receiver = call.args[0] if call.args and function.owner else None
+    kind = receiver.cls if isinstance(receiver, Instance) else None
+    mode = receiver.cell.get("training") if isinstance(receiver, Instance) else None
+    setting = (function, kind, context.process, m.ranks, context.serving, context.forward is None, mode)
+    memo: Hashable = (function, call.args, tuple(call.keywords.items()))
+    if context.forward and function.name == "forward":
+        # Blocks of one class differ in their weights, not in what they do. A child's may be elsewhere.
+        memo = function, context.process
+    work = m.work
+    history = History(
+        work.runs.get(setting, 0), work.runs.get((setting, memo), 0), work.active.get(function, 0)
+    )
+    allowance = m.policy.follow(m, function, call, history)
+    if allowance is None:
+        if isinstance(receiver, Instance) and receiver.notes.constructing:
+            receiver.notes.half_built = True
+        return work.results.get(memo, _NOT_FOLLOWED)
+    outer_allowance, work.allowance = work.allowance, allowance
+    work.spent, work.total = work.spent + 1, work.total + 1
+    work.runs[setting], work.runs[setting, memo] = history.runs + 1, history.repeats + 1
+    work.active[function] = history.active + 1
+    # One subclass's use of a constructor does not show how a library's users call it.
+    is_inherited_constructor = (
+        function.name == "__init__" and kind and kind is not function.owner and "__init__" in kind.cell
+    )
+    if m.entry.is_program or not is_inherited_constructor:
+        m.log.executed.add((function.site.file, function.site.chunk))
+    scope = m.new(Scope, function.site)
+    scope.parent = function.closure
+    _bind_arguments(m, function, call, scope)
+    frame = Frame(scope, imports.local_copy(m, function.module), function.site.chunk, function.qualname)
+    frame.function, frame.defining = function, function.owner
+    frame.pauses = pauses
+    frame.receiver = call.args[0] if call.args else None
+    if function.grad_enabled is not None:
+        m.context = context._replace(grad_enabled=function.grad_enabled)
+    if (
+        function.name == "forward"
+        and isinstance(receiver, Instance)
+        and receiver.is_module
+        and not (context.forward or context.serving)
+    ):
+        m.context = m.context._replace(forward=Pass(receiver, m.store.tick()))  # called by name
+    result = run_frame(m, frame, function.node.body, call.site)
+    m.context, work.active[function], work.allowance = context, history.active, outer_allowance
+    if function.is_generator:
+        result = some_of(frame.yielded).element
+    work.results[memo] = result
+    return result
+
+
+def _bind_arguments(m: Machine, function: Function, call: Call, scope: Scope) -> None:
+    keywords = dict(call.keywords)
+    used = 0
+    for parameter in function.node.parameters:
+        name = parameter.name
+        value: Value
+        if parameter.kind == "*":
+            rest = call.args[used:]
+            value = m.new_sequence(
+                call.site, some_of([*rest, call.extra]) if call.extra else Items(rest), "tuple"
+            )
+        elif parameter.kind == "**":
+            value = further = m.new_dictionary(call.site, keywords)
+            further.kind = "keywords"
+            if call.open:
+                further.cell[OTHERS] = some_of([Unknown(traits=FOREIGN | OPTIONAL)])
+        elif parameter.kind == "plain" and used < len(call.args):
+            value, used = call.args[used], used + 1
+        else:
+            given = keywords.pop(name, None)
+            value = given or default_argument(name, function.defaults.get(name), call)
+        scope.cell[name] = named(value, name)
+
+
+def default_argument(name: str, default: Value | None, call: Call) -> Value:
+    """The value of a parameter that the call does not visibly give."""
+    if default is None:
+        return call.extra or by_name(name) or Unknown(name, FOREIGN)
+    if call.open or call.extra:
+        return join(default, by_name(name) or Unknown(name, FOREIGN | OPTIONAL))
+    return default

@@ -1,0 +1,113 @@
+"""Where the core hands over to a library model. Models fill these in, so the core imports none of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar
+
+from torchmp_lint.analysis.core.values import UNKNOWN, Container, Function, Instance, Slot, Unknown, Value
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
+
+if TYPE_CHECKING:
+    from torchmp_lint.analysis.core.machine import Call, Machine
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Hook(Generic[Arguments, Result]):
+    """The decorated function gives the signature, and what happens without a model."""
+
+    def __init__(self, default: Callable[Arguments, Result]) -> None:
+        self.run = default
+
+    def model(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        self.run = function
+        return function
+
+
+@Hook
+def call_unknown(m: Machine, callee: Value, call: Call) -> Value:
+    return UNKNOWN
+
+
+@Hook
+def call_compiled(m: Machine, function: Function, call: Call) -> Value:
+    """A function that a decorator has compiled to run in parallel."""
+    return UNKNOWN
+
+
+@Hook
+def method_of_builtin(m: Machine, receiver: Value, call: Call) -> Value:
+    """Of a container, a string, a function or a class."""
+    return UNKNOWN
+
+
+@Hook
+def method_of_other(m: Machine, receiver: Value, call: Call) -> Value:
+    """Here and below, "other" is a tensor, a device or an unknown value."""
+    return UNKNOWN
+
+
+@Hook
+def attribute_of_other(m: Machine, base: Value, name: str) -> Value:
+    return Unknown(name)
+
+
+@Hook
+def set_attribute_of_other(m: Machine, name: str, value: Value) -> None:
+    pass
+
+
+@Hook
+def identify_by_attribute(m: Machine, name: str, value: Value, site: Site) -> Instance | None:
+    """What an unknown object must be, if it is given this attribute."""
+    return None
+
+
+@Hook
+def item_of_other(m: Machine, base: Value, key: Value, site: Site) -> Value:
+    return UNKNOWN
+
+
+@Hook
+def operate_on_tensors(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
+    return UNKNOWN
+
+
+@Hook
+def assume_equal(m: Machine, left: ir.Expr, right: ir.Expr) -> None:
+    """A branch is taken on which these two are equal."""
+
+
+@Hook
+def stored_in_module(m: Machine, slot: Slot, value: Value) -> Value:
+    """`value` as it stands once it is assigned to an attribute of an `nn.Module`."""
+    return value
+
+
+@Hook
+def read_from_module(m: Machine, module: Instance, value: Value) -> Value:
+    return value
+
+
+@Hook
+def is_handed_in(m: Machine, slot: Slot, container: Container) -> bool:
+    """Whether a container stays its giver's concern when it is assigned to an attribute."""
+    return False
+
+
+@Hook
+def taken_from(m: Machine, container: Container, value: Value) -> Value:
+    return value
+
+
+@Hook
+def environment_variable(name: Value) -> Value:
+    return UNKNOWN
+
+
+@Hook
+def set_environment_variable(m: Machine, name: Value, value: Value) -> None:
+    pass

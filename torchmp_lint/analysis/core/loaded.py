@@ -1,0 +1,73 @@
+"""Data that is loaded from a file, such as JSON or a pickle. Only what the program puts into it is known.
+
+It stays an unknown value, with a `Dictionary` beside it for those additions. The items of a list share their
+list's dictionary, so `for row in rows: row["x"] = ...` changes `rows`. Each key has one of its own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchmp_lint.analysis.core.events import Action
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.values import (
+    FROM_INDEX,
+    NUMBER,
+    OTHERS,
+    Const,
+    Dictionary,
+    Text,
+    Unknown,
+    Value,
+    constant,
+    options,
+    some_of,
+    traits_of,
+)
+from torchmp_lint.syntax.places import Site
+
+
+def new(m: Machine, site: Site, traits: int = 0) -> Unknown:
+    return Unknown(traits=traits, additions=m.new_dictionary(site, {}))
+
+
+def item(m: Machine, additions: Dictionary, key: Value, plain: Value, site: Site) -> Value:
+    """`plain` is what the item would be if nothing had been added."""
+    if m.context.serving and traits_of(key) & FROM_INDEX:
+        m.signal(site, Action.INDEXED_PER_SAMPLE, additions)
+    if isinstance(name := constant(key), str):
+        known = additions.cell.get(name)
+        if known is None:
+            # It was there from the start, so no branch may take it back.
+            inner = m.new_dictionary(additions.site, {})
+            inner.born, inner.holder = additions.born, additions.holder
+            known = additions.cell[name] = Unknown(additions=inner)
+        if not (isinstance(known, Unknown) and known.additions):
+            return known
+        additions = known.additions
+    return replace(plain, additions=additions) if isinstance(plain, Unknown) else plain
+
+
+def set_item(m: Machine, additions: Dictionary, key: Value, value: Value) -> None:
+    name = constant(key) if isinstance(constant(key), str) else "..."
+    is_plain = all(isinstance(option, (Const, Text, Unknown)) for option in options(value))
+    if not is_plain or name in additions.cell:
+        m.store.write(additions, name, Unknown(name, traits_of(value)) if is_plain else value)
+    if not is_plain and m.repeats_since(additions.born) != 1:
+        m.store.write(additions, OTHERS, some_of([]))  # one for each of very many records
+
+
+def call_method(m: Machine, data: Unknown, additions: Dictionary, call: Call) -> Value | None:
+    """`None` for a method that neither hands out records nor changes them."""
+    if call.name in ("values", "items"):
+        record = replace(data, hint="")
+        element = record if call.name == "values" else m.new_tuple(call.site, NUMBER, record)
+        return m.new_sequence(call.site, some_of([element]), "iterator")
+    if call.name == "append":
+        set_item(m, additions, NUMBER, call.first)
+    elif call.name == "update":
+        given = call.first.cell if call.args and isinstance(call.first, Dictionary) else {}
+        for name, value in (*given.items(), *call.keywords.items()):
+            if isinstance(name, str):
+                set_item(m, additions, Const(name), value)
+    return None

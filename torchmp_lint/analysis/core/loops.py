@@ -1,0 +1,149 @@
+"""Run a loop: item by item over a short known sequence, else once, and again if that changed what matters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from torchmp_lint.analysis.core import names
+from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.events import Departure, Loop
+from torchmp_lint.analysis.core.machine import Machine, OpenLoop
+from torchmp_lint.analysis.core.values import COUNTER, NONE, NUMBER, Const, Items, Scope, Value
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
+
+
+def each_item(m: Machine, items: Items, site: Site, body: Callable[[Value], bool]) -> bool:
+    """Run `body` for the items. Returns whether the code after the loop is reached."""
+    if items.count == 0 and items.exact:
+        return True
+    loop = Loop(site, m.store.tick(), items.count)
+    loop.endless = items.endless
+    loop.counts_only = items.values == (COUNTER,)
+    copies = len(items.values)
+    for outer in m.context.loops:
+        copies *= (outer.count or 1) if outer.unrolled else 1
+    loop.unrolled = (
+        items.exact and len(items.values) <= m.policy.unrolled_items and copies <= m.policy.unrolled_passes
+    )
+    return _repeat(m, loop, items.values if loop.unrolled else (items.element,), body)
+
+
+def run_for(m: Machine, node: ir.For) -> bool:
+    site = m.site(node.at)
+    with m.within(iterated=site):
+        items = m.iterate(m.evaluate(node.source), site)
+    if not items.exact:
+        _forget_counters(m, node.body)
+    elif not items.values:
+        # Code that was not followed may have filled it.
+        items = Items((), exact=False)
+
+    def body(item: Value) -> bool:
+        m.assign(node.target, item, site)
+        return m.run_block(node.body)
+
+    return each_item(m, items, site, body) and _run_else(m, node.otherwise)
+
+
+def run_while(m: Machine, node: ir.While) -> bool:
+    _forget_counters(m, node.body)
+    if truth(m.evaluate(node.test)) is False:
+        return m.run_block(node.otherwise)
+    loop = Loop(m.site(node.at), m.store.tick(), None)
+    loop.endless, loop.counts_only = isinstance(node.test, ir.Literal), True
+
+    def body(_: Value) -> bool:
+        if not loop.endless:
+            m.evaluate(node.test)
+        return m.run_block(node.body)
+
+    return _repeat(m, loop, (NONE,), body) and _run_else(m, node.otherwise)
+
+
+def leave_loop(m: Machine, kind: str, site: Site) -> None:
+    if not m.frame.loops:
+        return
+    open_loop = m.frame.loops[-1]
+    if m.ranks and m.ranks != open_loop.ranks:
+        m.emit(Departure(site, kind, open_loop.loop))
+    if kind == "break":
+        open_loop.loop.breaks = True
+        open_loop.breaks.append(m.store.changes(open_loop.position))
+    else:
+        open_loop.continues.append(m.store.changes(open_loop.pass_position))
+
+
+def _run_else(m: Machine, block: ir.Block) -> bool:
+    if block:
+        m.either(lambda: NONE if m.run_block(block) else None, lambda: NONE)
+    return True
+
+
+def _repeat(m: Machine, loop: Loop, values: tuple[Value, ...], body: Callable[[Value], bool]) -> bool:
+    store = m.store
+    checkpoint = store.open()
+    open_loop = OpenLoop(loop, checkpoint.position, m.ranks)
+    m.frame.loops.append(open_loop)
+    with m.within(loops=(*m.context.loops, loop)):
+        alive = all(_one_pass(m, open_loop, value, body) for value in values)
+        if alive and not loop.unrolled and loop.count != 1 and _carries_over(m, checkpoint.position):
+            open_loop.breaks.append(store.changes(checkpoint.position))
+            alive = _one_pass(m, open_loop, values[0], body)
+    m.frame.loops.pop()
+    ends = open_loop.breaks
+    if alive:
+        ends.append(store.changes(checkpoint.position))
+    elif not loop.unrolled and not loop.endless:
+        ends.append({})
+    store.undo(checkpoint.position)
+    store.close(checkpoint)
+    store.merge(ends)
+    return bool(ends)
+
+
+def _one_pass(m: Machine, open_loop: OpenLoop, value: Value, body: Callable[[Value], bool]) -> bool:
+    store = m.store
+    open_loop.pass_position, open_loop.continues = len(store.trail), []
+    alive = body(value)
+    m.ranks = open_loop.ranks
+    if not open_loop.continues:
+        return alive
+    if alive:
+        open_loop.continues.append(store.changes(open_loop.pass_position))
+    store.undo(open_loop.pass_position, everything=True)
+    store.merge(open_loop.continues)
+    return True
+
+
+def _carries_over(m: Machine, position: int) -> bool:
+    """Whether a second pass could go another way. Numbers that changed become unknown."""
+    differs = False
+    for (target, key), old in m.store.originals(position).items():
+        new = target.cell[key]
+        if new == old:
+            continue
+        if isinstance(old, Const) and type(old.value) in (int, float) and isinstance(new, Const):
+            m.store.write(target, key, NUMBER)
+        is_flag = isinstance(old, Const) and (type(target) is not Scope or isinstance(old.value, bool))
+        differs = differs or is_flag or target is m.state
+    return differs
+
+
+def _forget_counters(m: Machine, body: ir.Block) -> None:
+    for name in _counters(body):
+        scope = names.scope_for(m, name)
+        if isinstance(scope.cell.get(name), Const):
+            m.store.write(scope, name, NUMBER)
+
+
+def _counters(block: ir.Block) -> Iterator[str]:
+    for node in block:
+        if isinstance(node, ir.Update) and isinstance(node.target, ir.Name):
+            yield node.target.name
+        elif isinstance(node, ir.Assign) and isinstance(node.value, ir.Operation):
+            yield from (target.name for target in node.targets if isinstance(target, ir.Name))
+        elif isinstance(node, (ir.If, ir.For, ir.While, ir.Try)):
+            yield from _counters(node.body + node.otherwise)
+        elif isinstance(node, ir.With):
+            yield from _counters(node.body)

@@ -1,0 +1,169 @@
+"""Read and bind variables."""
+
+from __future__ import annotations
+
+import builtins
+
+from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, GlobalRead, MissingName
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.values import (
+    DELETED,
+    FALSE,
+    NONE,
+    NUMBER,
+    TRUE,
+    UNKNOWN,
+    Const,
+    Dictionary,
+    External,
+    Instance,
+    Lazy,
+    Module,
+    PerRank,
+    Scope,
+    Sequence,
+    Tensor,
+    Union,
+    Unknown,
+    Unset,
+    Value,
+    join_all,
+    named,
+    options,
+)
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import TOP_LEVEL, Site
+
+_BUILTINS = {name: External(f"builtins.{name}") for name in (*dir(builtins), "exit", "quit")}
+_SETTLED = frozenset({Unknown, Instance, Tensor, Sequence, Dictionary})
+
+
+def settle(value: Value) -> Value:
+    """Carry out what was put off, and drop the paths on which the name is deleted."""
+    if type(value) is Union:
+        for option in value.options:
+            if option is DELETED or isinstance(option, Lazy):
+                return join_all(settle(option) for option in value.options if option is not DELETED)
+    elif isinstance(value, Lazy):
+        if value.value is None:
+            # `class Dataset(Dataset)` reads the name while it is being defined, and means the earlier one.
+            value.value = value.previous or UNKNOWN
+            value.value = value.compute()
+        return settle(value.value) if value.value is not value else UNKNOWN
+    return UNKNOWN if value is DELETED else value
+
+
+def external(m: Machine, name: str, parent: External | None = None) -> Value:
+    name = m.knowledge.canonical(name)
+    fact = m.knowledge.fact(name)
+    if fact and fact.kind == "platform_value":
+        return Const(fact.options["values"][m.host.platform])
+    if fact and fact.kind == "constant":
+        return Const(fact.options["value"])
+    is_module = fact is not None and fact.kind == "module_object"
+    return External(name, is_module, parent.method, parent.site) if parent else External(name, is_module)
+
+
+def lookup(m: Machine, node: ir.Name) -> Value:
+    name = node.name
+    scope: Scope | None = m.frame.scope
+    while type(scope) is Scope:
+        value = scope.cell.get(name)
+        if value is not None:
+            return value if type(value) in _SETTLED else settle(value)
+        scope = scope.parent
+    module = m.frame.module
+    value = module.cell.get(name)
+    if value is None and name in _BUILTINS:
+        return _BUILTINS[name]
+    if value is not None and m.imports.parent is None:
+        return settle(value)
+    return read_global(m, module, name, m.site(node.at)) or Unknown(name)
+
+
+def read_global(m: Machine, module: Module, name: str, site: Site) -> Value | None:
+    value = module.cell.get(name)
+    if value is None:
+        value = from_stars(m, module, name, set())
+    if m.imports.parent is None:
+        return value and settle(value)
+    if (
+        value is not None
+        and m.context.process.kind != "reimport"
+        and m.first_time("global", module.file, name)
+    ):
+        m.emit(GlobalRead(Site(module.file, TOP_LEVEL, 0), name))
+    in_parent = m.imports.parent.modules.get(module.file)
+    expected = in_parent.cell.get(name, DELETED) if in_parent else DELETED
+    definition = m.interpreters.global_sites.get((module.file, name))
+    if definition and expected is not DELETED:
+        if value is None and not m.context.catches("NameError"):
+            m.emit(MissingName(site, name, definition))
+            return settle(expected)
+        if value == NONE and expected != NONE:
+            return Unset(None, name, definition)
+    return value and settle(value)
+
+
+def dereference(m: Machine, value: Value, site: Site) -> None:
+    """Note the use, as an object, of a global that a spawned child sees only as `None`."""
+    if type(value) is Unset:
+        m.emit(MissingName(site, value.name, value.site))
+
+
+def from_stars(m: Machine, module: Module, name: str, visited: set[Module]) -> Value | None:
+    if not module.stars or module in visited or name.startswith("__"):
+        return None
+    visited.add(module)
+    for star in reversed(module.stars):
+        for source in options(settle(star)):
+            if isinstance(source, Module):
+                found = source.cell.get(name) or from_stars(m, source, name, visited)
+                if found is not None:
+                    return settle(found)
+            elif isinstance(source, External):
+                dotted = m.knowledge.canonical(f"{source.name}.{name}")
+                if dotted in m.knowledge.facts:
+                    return external(m, dotted)
+    return None
+
+
+def scope_for(m: Machine, name: str) -> Scope:
+    """Where an assignment to `name` goes."""
+    frame = m.frame
+    if frame.function is not None:
+        node = frame.function.node
+        if name in node.global_names:
+            return frame.module
+        if name in node.nonlocal_names:
+            return holder_of(m, name)
+    return frame.scope
+
+
+def holder_of(m: Machine, name: str) -> Scope:
+    scope: Scope | None = m.frame.scope
+    while scope is not None and name not in scope.cell:
+        scope = scope.parent
+    return scope or m.frame.module
+
+
+def bind(m: Machine, name: str, value: Value, at: int) -> None:
+    scope = scope_for(m, name)
+    if (
+        m.ranks != m.frame.ranks
+        and value == TRUE
+        and scope.cell.get(name) == FALSE
+        and m.ranks in (FIRST_RANK, OTHER_RANK)
+    ):
+        # A flag that one rank raises is still down on the other.
+        value = PerRank(NUMBER, FALSE) if m.ranks == FIRST_RANK else PerRank(FALSE, NUMBER)
+    if isinstance(scope, Module):
+        bind_global(m, scope, name, value, m.site(at))
+    else:
+        m.store.write(scope, name, named(value, name))
+
+
+def bind_global(m: Machine, module: Module, name: str, value: Value, site: Site) -> None:
+    if m.imports.parent is None and value != NONE:
+        m.interpreters.global_sites.setdefault((module.file, name), site)
+    m.store.write(module, name, named(value, name))

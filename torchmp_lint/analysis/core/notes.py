@@ -1,0 +1,71 @@
+"""What the library models remember about an object, whichever branch ran."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torchmp_lint.analysis.core.events import Process, Start
+    from torchmp_lint.analysis.core.machine import Call, Pause
+    from torchmp_lint.analysis.core.values import External, Instance, Value
+    from torchmp_lint.syntax.places import Site
+
+
+class Notes:
+    """Each field is replaced, never changed in place, so that a shallow copy is a snapshot."""
+
+    # Any object.
+    used = False
+    """Whether the program has exercised it, so that the end of the run need not."""
+    constructing = False
+    half_built = False
+    """Whether a call was skipped while it was being built."""
+    via: External | None = None
+    """The library name that made it, which may carry a context's start method."""
+    replaced_by: Value | None = None
+    open = False
+    """Whether it was given arguments that are not known."""
+    context: Mapping[str, Any] = MappingProxyType({})
+    """The fields of `Context` that a `with` statement on it changes."""
+    state_writes: frozenset[Hashable] = frozenset()
+    """The keys that its `__getstate__` overwrites."""
+
+    # What holds a call for later: a task, a remote function, a context manager.
+    target: Value | None = None
+    call: Call | None = None
+    pauses: tuple[Pause, ...] = ()
+
+    # Handles and random generators.
+    is_array = False
+    safe_to_share = False
+    root: Instance | None = None
+    """The handle that it was derived from."""
+    fixed_seed = False
+
+    # Datasets and loaders.
+    given: tuple[Hashable, ...] = ()
+    """The attributes that hold its constructor's arguments."""
+    waited = False
+    ready = False
+    managed = False
+    """Whether a framework owns the loop over it."""
+    runs: tuple[Process, ...] = ()
+
+    # Modules.
+    size: int | None = None
+    buffers: frozenset[Hashable] = frozenset()
+    parameter_origins: frozenset[Site] = frozenset()
+
+    # Processes, pools and channels.
+    method: str | None = None
+    """The start method of the context that made a lock or queue."""
+    copies: int | None = None
+    arguments: Mapping[str, Value] = MappingProxyType({})
+    started: Start | None = None
+    other_end: Instance | None = None
+    never_blocks_exit = False
+
+    # Parsers of the command line.
+    options: tuple[str, ...] = ()

@@ -1,0 +1,62 @@
+"""Binary operators and comparisons, on whatever kinds of value meet."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchmp_lint.analysis.core import constants, containers, hooks, names
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.registry import METHODS
+from torchmp_lint.analysis.core.values import (
+    FROM_INPUT,
+    SMALL,
+    UNKNOWN,
+    Dictionary,
+    Items,
+    Sequence,
+    Unknown,
+    Value,
+    has_tensor,
+    instances,
+    integer,
+    some_of,
+    traits_of,
+)
+from torchmp_lint.syntax.places import Site
+
+
+def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
+    names.dereference(m, left, site)
+    names.dereference(m, right, site)
+    if has_tensor(left) or has_tensor(right):
+        return hooks.operate_on_tensors.run(m, left, operator, right, site)
+    if operator == "+" and any((each.kind, "__add__") in METHODS for each in instances(left)):
+        return m.invoke(left, "__add__", site, right)
+    if operator == "+" and (isinstance(left, Sequence) or isinstance(right, Sequence)):
+        kind = left.kind if isinstance(left, Sequence) else "list"
+        return m.new_sequence(site, containers.chained(m.iterate(left, site), m.iterate(right, site)), kind)
+    if operator == "*" and isinstance(left, Sequence):
+        items, times = m.iterate(left, site), integer(right)
+        if any(map(has_tensor, items.values)):
+            items = replace(items, values=(UNKNOWN,))  # one tensor many times over is a row of placeholders
+        length = None if times is None or items.count is None else times * items.count
+        return m.new_sequence(
+            site,
+            Items(items.values) if times == 1 and items.exact else some_of(items.values, length),
+            left.kind,
+        )
+    if operator == "|" and isinstance(left, Dictionary):
+        merged = m.new_dictionary(site, left.cell)
+        containers.update(m, merged, right, site)
+        return merged
+    return constants.arithmetic(left, operator, right)
+
+
+def compare(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
+    if operator in ("==", "!=", "<", "<=", ">", ">="):
+        if has_tensor(left) or has_tensor(right):
+            return hooks.operate_on_tensors.run(m, left, operator, right, site)
+        traits = traits_of(left) | traits_of(right)
+        if traits & FROM_INPUT and not traits & SMALL:
+            return Unknown(traits=traits)
+    return constants.compare(left, operator, right)

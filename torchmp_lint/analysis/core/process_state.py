@@ -1,0 +1,13 @@
+"""The keys under which a run keeps what has happened to a process."""
+
+from torchmp_lint.analysis.core.values import Key
+
+START_METHOD = Key("start method")  # a Mark whose text is the method
+METHOD_FIXED = Key("start method fixed")  # a Mark; from here on `set_start_method` raises
+SURELY_FIXED = Key("start method fixed on every path")
+CUDA_STARTED = Key("CUDA started")  # a Mark
+NVML_CHECK = Key("is_available asks NVML")
+DEFAULT_DEVICE = Key("default device")
+THREADS_STARTED = {"torch": Key("torch's threads started"), "numba": Key("numba's threads started")}  # Marks
+FORK_SAFE = {"torch": Key("torch uses one thread"), "numba": Key("numba uses a fork-safe layer")}
+GRAD_ENABLED = Key("grad mode")

@@ -1,0 +1,22 @@
+"""A program is followed on two ranks at once: 0, and 1, which stands for all the others."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.values import FALSE, TRUE, Const, PerRank, Union, Value, instances, join_all
+from torchmp_lint.knowledge import suggests
+
+RANK = PerRank(Const(0), Const(1))
+IS_FIRST_RANK = PerRank(TRUE, FALSE)
+
+
+def by_name(name: str) -> Value | None:
+    """What an unknown setting with this name must be."""
+    return RANK if suggests("rank", name) else IS_FIRST_RANK if suggests("is_first_rank", name) else None
+
+
+def as_seen(m: Machine, value: Value) -> Value:
+    """On a path that no rank takes, a model that is wrapped only for distributed runs is the bare one."""
+    if m.ranks or not isinstance(value, Union):
+        return value
+    return join_all(option for option in value.options if not instances(option, "ddp"))

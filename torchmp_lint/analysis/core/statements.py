@@ -1,0 +1,226 @@
+"""Run statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torchmp_lint.analysis.core import (
+    cleanup,
+    containers,
+    definitions,
+    hooks,
+    imports,
+    loops,
+    names,
+    operators,
+)
+from torchmp_lint.analysis.core.branches import branch
+from torchmp_lint.analysis.core.events import Access, Departure
+from torchmp_lint.analysis.core.frames import leave
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.ranks import as_seen
+from torchmp_lint.analysis.core.values import (
+    BUFFER,
+    DELETED,
+    NEVER,
+    NONE,
+    PARAMETER,
+    PRIVATE,
+    UNKNOWN,
+    Const,
+    Items,
+    Sequence,
+    Unknown,
+    Value,
+    instances,
+    join_all,
+    options,
+    some_of,
+    traits_of,
+)
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
+
+
+def run_block(m: Machine, block: ir.Block) -> bool:
+    for node in block:  # noqa: SIM110 - `all` would add a generator to the hottest loop
+        if not _STATEMENTS[type(node)](m, node):
+            return False
+    return True
+
+
+def _path(m: Machine, block: ir.Block) -> Value | None:
+    return NONE if run_block(m, block) else None
+
+
+def assign(m: Machine, target: ir.Expr, value: Value, source: Site) -> None:
+    if isinstance(target, ir.Name):
+        names.bind(m, target.name, value, target.at)
+    elif isinstance(target, ir.Attribute):
+        owner = m.evaluate(target.base)
+        if (
+            isinstance(owner, Unknown)
+            and isinstance(target.base, ir.Name)
+            and (known := hooks.identify_by_attribute.run(m, target.name, value, m.site(target.base.at)))
+        ):
+            owner = known
+            assign(m, target.base, owner, source)
+        m.set_attribute(owner, target.name, value, m.site(target.at), source)
+    elif isinstance(target, ir.Subscript):
+        base, site = m.evaluate(target.base), m.site(target.at)
+        read = m.log.events[-1] if m.log.events and isinstance(target.base, ir.Attribute) else None
+        containers.set_item(m, base, m.evaluate(target.key), value, site)
+        if (
+            traits_of(base) & PRIVATE
+            and isinstance(read, Access)
+            and read.name == getattr(target.base, "name", "")
+        ):
+            m.emit(Access(site, read.owner, read.name, read.function, value, in_place=True))
+    elif isinstance(target, ir.Display):
+        _unpack(m, target.items, value, source)
+
+
+def _unpack(m: Machine, targets: tuple[ir.Expr, ...], value: Value, source: Site) -> None:
+    alternatives = [m.iterate(option, source) for option in options(value) if option != NONE]
+    has_star = any(isinstance(target, ir.Starred) for target in targets)
+    fitting = [items for items in alternatives if has_star or not items.exact or items.count == len(targets)]
+    after_star = False
+    for index, target in enumerate(targets):
+        if isinstance(target, ir.Starred):
+            after_star, beyond = True, len(targets) - index - 1
+            rest = [
+                item
+                for items in fitting
+                for item in (
+                    items.values[index : len(items.values) - beyond] if items.exact else items.values
+                )
+            ]
+            assign(m, target.value, m.new_sequence(source, some_of(rest)), source)
+        else:
+            place = index - len(targets) if after_star else index
+            assign(m, target, join_all(_nth(items, place) for items in fitting), source)
+
+
+def _nth(items: Items, index: int) -> Value:
+    return (
+        items.values[index]
+        if items.exact and -len(items.values) <= index < len(items.values)
+        else items.element
+    )
+
+
+def _assign(m: Machine, node: ir.Assign) -> bool:
+    first = node.targets[0]
+    if (
+        m.frame.scope is m.frame.module
+        and not m.imports.is_eager
+        and isinstance(node.value, (ir.Call, ir.Display, ir.DictDisplay))
+        and isinstance(first, ir.Name)
+        and len(node.targets) == 1
+    ):
+        # Libraries keep tables of thousands of rows at module level, and few are ever read.
+        m.store.write(
+            m.frame.module, first.name, imports.Deferred(m, _evaluate_later, node.value, first.name)
+        )
+        return True
+    value = m.evaluate(node.value)
+    if value is NEVER and isinstance(node.value, ir.Yield):
+        return False
+    if not m.ranks:
+        value = as_seen(m, value)
+    for target in node.targets:
+        if type(target) is ir.Name:
+            names.bind(m, target.name, value, target.at)
+        else:
+            assign(m, target, value, m.site(node.at))
+    return True
+
+
+def _evaluate_later(m: Machine, node: ir.Expr) -> Value:
+    return m.evaluate(node)
+
+
+def _annotated(m: Machine, node: ir.Annotated) -> bool:
+    if m.frame.defining and m.frame.function is None:
+        m.frame.defining.fields += (node.name,)
+    return node.assignment is None or _assign(m, node.assignment)
+
+
+def _update(m: Machine, node: ir.Update) -> bool:
+    site = m.site(node.at)
+    old, operand = m.evaluate(node.target), m.evaluate(node.value)
+    is_list = any(isinstance(option, Sequence) and option.kind == "list" for option in options(old))
+    if node.operator == "+" and (is_list or instances(old, "module_container")):
+        m.invoke(old, "extend", site, operand)
+        return True
+    new = operators.binary(m, old, node.operator, operand, site)
+    if not traits_of(old) & (BUFFER | PARAMETER):
+        assign(m, node.target, new, site)
+        if (
+            m.log.events
+            and isinstance(write := m.log.events[-1], Access)
+            and isinstance(node.target, ir.Attribute)
+        ):
+            write.accumulates = write.name == node.target.name
+    return True
+
+
+def _evaluate(m: Machine, node: ir.Evaluate) -> bool:
+    if m.evaluate(node.value) is not NEVER:
+        return True
+    if not isinstance(node.value, ir.Yield):
+        m.frame.raises.append(m.ranks)
+        leave(m, UNKNOWN)
+    return False
+
+
+def _delete(m: Machine, node: ir.Delete) -> bool:
+    for target in node.target.items if isinstance(node.target, ir.Display) else (node.target,):
+        assign(m, target, DELETED, m.nowhere)
+    return True
+
+
+def _jump(m: Machine, node: ir.Jump) -> bool:
+    site = m.site(node.at)
+    if node.kind == "return":
+        value = NONE if node.value is None else as_seen(m, m.evaluate(node.value))
+        if m.ranks and m.ranks != m.frame.ranks:
+            m.emit(Departure(site, "return", None, tuple(inner.loop for inner in m.frame.loops)))
+        for inner in m.frame.loops:
+            inner.loop.breaks = True
+        m.frame.returned_at = site
+        leave(m, value)
+    elif node.kind == "raise":
+        m.frame.raises.append(m.ranks)
+    else:
+        loops.leave_loop(m, node.kind, site)
+    return False
+
+
+def _if(m: Machine, node: ir.If) -> bool:
+    condition = m.evaluate(node.test)
+    if isinstance(condition, Const):
+        return run_block(m, node.body if condition.value else node.otherwise)
+    then, otherwise = partial(_path, m, node.body), partial(_path, m, node.otherwise)
+    return branch(m, node.test, condition, then, otherwise) is not None
+
+
+_STATEMENTS: dict[type, Callable[[Machine, Any], bool]] = {
+    ir.Assign: _assign,
+    ir.Annotated: _annotated,
+    ir.Update: _update,
+    ir.Evaluate: _evaluate,
+    ir.Delete: _delete,
+    ir.Jump: _jump,
+    ir.If: _if,
+    ir.Try: cleanup.run_try,
+    ir.With: cleanup.run_with,
+    ir.For: loops.run_for,
+    ir.While: loops.run_while,
+    ir.Import: imports.run_import,
+    ir.FunctionDef: definitions.run_definition,
+    ir.ClassDef: definitions.run_definition,
+    ir.Deferred: definitions.run_deferred,
+}

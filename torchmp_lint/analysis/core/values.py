@@ -1,0 +1,493 @@
+"""The abstract values that the analysis computes with, and how alternatives combine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torchmp_lint.analysis.core.notes import Notes
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
+
+if TYPE_CHECKING:
+    from torchmp_lint.analysis.core.events import Process
+
+# Traits: what is known of a tensor or of an otherwise unknown value.
+ON_REPLICA = 1 << 0  # on the device of `forward`'s input
+FROM_INPUT = 1 << 1  # computed from `forward`'s input
+RANDOM = 1 << 2
+FROM_INDEX = 1 << 3  # computed from the index of the sample being fetched
+FOREIGN = 1 << 4  # handed to an entry by a caller that is out of sight
+OPTIONAL = 1 << 5  # the same, where leaving it out gives a default
+SMALL = 1 << 6  # a number, a flag or a short text
+LENGTH = 1 << 7
+ARRAY = 1 << 8
+PARAMETER = 1 << 9
+WAS_PARAMETER = 1 << 10
+BUFFER = 1 << 11
+NEEDS_GRAD = 1 << 12
+NON_LEAF = 1 << 13
+VIEW = 1 << 14
+MOVED = 1 << 15  # moved to a device inside `forward`
+MAYBE_MODULE = 1 << 16  # known only by being moved, so it may be a module or a batch object
+OUTPUT = 1 << 17  # came out of a model, so it is wherever the model is
+KEPT_ON_CPU = 1 << 18  # put there by name, so the code around it is meant for the CPU
+PRIVATE = 1 << 19  # an array in ordinary memory, of which each process has its own copy
+INHERITED = ON_REPLICA | FROM_INPUT | RANDOM | FROM_INDEX | OUTPUT
+"""The traits that a result takes from its operands."""
+
+SOME_DIMENSIONS = 99
+"""In place of `Tensor.ndim`: at least one, but not known how many."""
+
+_MAX_OPTIONS = 32
+_MAX_CONSTANTS = 6
+MAX_EXACT_ITEMS = 48
+
+
+class Value:
+    """Only heap objects ever change. The others are not frozen, which would make them slow to build."""
+
+    __slots__ = ()
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Const(Value):
+    value: Any
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Unset(Const):
+    """A global that is still `None` in a spawned child, although the parent has set it."""
+
+    name: str
+    site: Site
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Text(Value):
+    """A string of which only the ends are known."""
+
+    prefix: str
+    suffix: str
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Unknown(Value):
+    hint: str = ""
+    """The name of the parameter, attribute or key that it came from."""
+    traits: int = 0
+    additions: Dictionary | None = None
+    """For data that was loaded from a file, what the program has put into it."""
+
+
+class Member:
+    """What the `Const` of an enum's member holds. One of an `IntEnum` or `StrEnum` equals its plain value."""
+
+    def __init__(self, cls: Class, name: str, value: Value, is_plain: bool) -> None:
+        self.cls, self.name, self.value, self.is_plain = cls, name, value, is_plain
+        self._key = constant(value) if is_plain else (cls.site, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._key == (other._key if isinstance(other, Member) else other))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __bool__(self) -> bool:
+        return bool(self._key)
+
+    def __str__(self) -> str:
+        return str(self._key) if self.is_plain else f"{self.cls.qualname}.{self.name}"
+
+    __repr__ = __str__
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Union(Value):
+    options: tuple[Value, ...]
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class PerRank(Value):
+    """What a value is on rank 0 and on another rank of a running process group."""
+
+    first: Value
+    other: Value
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class External(Value):
+    """A name outside the project. One taken from a multiprocessing context carries its start method."""
+
+    name: str
+    is_module: bool = False
+    method: str | None = None
+    site: Site | None = None
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Device(Value):
+    kind: str
+    """"cpu", "cuda", "chosen" (by the user, so perhaps CUDA), "replica" (the input's) or "unseen"."""
+    indexed: bool = False
+
+    @property
+    def may_be_cuda(self) -> bool:
+        return self.kind in ("cuda", "chosen")
+
+
+class Slot(NamedTuple):
+    """An attribute, and the assignment that filled it."""
+
+    owner: Instance
+    name: str
+    target: Site
+    source: Site
+
+
+CPU, CUDA, CHOSEN, REPLICA, UNSEEN = map(Device, ("cpu", "cuda", "chosen", "replica", "unseen"))
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Tensor(Value):
+    origin: Site
+    device: Device = UNSEEN
+    traits: int = 0
+    ndim: int | None = None
+    size: int | None = None
+    floating: bool | None = None
+    stray: Slot | None = None
+    """The plain attribute of a module that this is, or was computed from without a move."""
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class SliceValue(Value):
+    bounds: tuple[Value, ...]
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Bound(Value):
+    function: Value
+    receiver: Value
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Method(Value):
+    """A method that a model stands in for."""
+
+    receiver: Value
+    name: str
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Super(Value):
+    after: Class
+    receiver: Value
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Descriptor(Value):
+    kind: str
+    """"property", "cached_property", "staticmethod" or "classmethod"."""
+    function: Value
+    setter: Value | None = None
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Items(Value):
+    """What iterating gives: exactly `values`, or else `length` items that are each one of `values`."""
+
+    values: tuple[Value, ...]
+    exact: bool = True
+    length: int | None = None
+    endless: bool = False
+
+    @property
+    def count(self) -> int | None:
+        return len(self.values) if self.exact else self.length
+
+    @property
+    def element(self) -> Value:
+        return join_all(self.values)
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Mark(Value):
+    """Something that has happened to a process, and where."""
+
+    site: Site
+    text: str = ""
+
+
+class Lazy(Value):
+    """A definition or import that is carried out when it is first read."""
+
+    __slots__ = ("previous", "value")
+    previous: Value | None
+    value: Value | None
+
+    def compute(self) -> Value:
+        raise NotImplementedError
+
+
+class Heap(Value):
+    """A mutable object. Its `cell` is written only through the store, so that branches can be undone."""
+
+    def __init__(self, born: int, site: Site, process: Process) -> None:
+        self.cell: dict[Hashable, Value] = {}
+        self.born = born
+        self.site = site
+        self.process = process
+
+
+class Scope(Heap):
+    parent: Scope | None = None
+
+
+class Module(Scope):
+    name = ""
+    folder = ""
+    """The folder that its relative imports start from."""
+    is_package = False
+    stars: tuple[Value, ...] = ()
+
+    @property
+    def file(self) -> str:
+        return self.site.file
+
+
+class Function(Heap):
+    module: Module
+    name: str
+    is_generator = False
+    node: ir.FunctionDef
+    closure: Scope | None
+    defaults: dict[str, Value]
+    qualname: str
+    owner: Class | None = None
+    wraps: Value | None = None
+    signature_known = True
+    remembers = False
+    by_value = False
+    parallel = False
+    makes: Fact | None = None
+    """What calling a generator function gives, if a decorator such as `contextmanager` changed that."""
+    grad_enabled: bool | None = None
+
+
+class Class(Heap):
+    qualname: str
+    order: tuple[Class, ...]
+    """Its method resolution order among the project's classes, starting with itself."""
+    fact: Fact | None = None
+    """What the nearest known base outside the project is."""
+    start_method: str | None = None
+    has_unknown_base = False
+    fields: tuple[str, ...] = ()
+    is_record = False
+    """Whether its constructor fills its `fields`, as a dataclass's does."""
+    is_tuple = False
+    library_bases: frozenset[str] = frozenset()
+    members: tuple[Const, ...] = ()
+    """Those of an enum."""
+
+
+class Instance(Heap):
+    """An object of a project class, of a known library class, or of the first derived from the second."""
+
+    cls: Class | None = None
+    fact: Fact | None = None
+    watched = False
+    """Whether reads and writes of its attributes are recorded."""
+    registered = False
+
+    def __init__(self, born: int, site: Site, process: Process) -> None:
+        super().__init__(born, site, process)
+        self.slots: dict[str, Slot] = {}
+        self.notes = Notes()
+
+    @property
+    def kind(self) -> str:
+        return self.fact.kind if self.fact else ""
+
+    @property
+    def is_module(self) -> bool:
+        return self.kind in ("module", "layer", "module_container", "data_parallel", "ddp")
+
+    def option(self, name: str) -> Any:
+        return self.fact.options.get(name) if self.fact else None
+
+
+class Container(Heap):
+    kind = "list"
+    holder: Slot | None = None
+
+
+class Sequence(Container):
+    """A list, tuple, set, generator, dictionary view or other iterator."""
+
+    produce: Callable[[], Items] | None = None
+    """Works out the items of one that is lazy."""
+
+
+class Dictionary(Container):
+    kind = "dict"
+
+
+class Key:
+    """A key in a cell that no program's own key or attribute can equal."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+ITEMS = Key("items")
+OTHERS = Key("values under unknown keys")
+FACTORY = Key("default_factory")
+DEVICE = Key("device")
+CLOSED = Key("closed")
+
+UNKNOWN = Unknown()
+NUMBER = Unknown(traits=SMALL)
+COUNTER = Unknown("<counter>", SMALL)
+"""An item of a `range` that is not the length of something."""
+NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
+DELETED = Const(Key("deleted"))
+EMPTY = Items(())
+ANYTHING = Items((UNKNOWN,), exact=False)
+NEVER = Unknown("<never>")
+"""The value of an expression after which the code does not go on, such as `sys.exit()`."""
+AUTO = Unknown("<auto>", SMALL)
+"""`enum.auto()`, until its class gives it a value."""
+TOO_MANY = Unknown("<too many>")
+"""In a union, the alternatives for which there was no room."""
+
+
+def options(value: Value) -> tuple[Value, ...]:
+    return value.options if type(value) is Union else (value,)
+
+
+def traits_of(value: Value) -> int:
+    if isinstance(value, (Unknown, Tensor)):
+        return value.traits
+    traits = 0
+    if isinstance(value, Union):
+        for option in value.options:
+            traits |= traits_of(option)
+    return traits
+
+
+def constant(value: Value | None) -> Any:
+    """The one Python value that this is, or else `None`."""
+    plain = value.value if isinstance(value, Const) else None
+    return (
+        plain.value.value
+        if type(plain) is Member and plain.is_plain and isinstance(plain.value, Const)
+        else plain
+    )
+
+
+def integer(value: Value | None) -> int | None:
+    number = constant(value)
+    return number if isinstance(number, int) else None
+
+
+def instances(value: Value | None, *kinds: str) -> list[Instance]:
+    if type(value) is not Union:
+        return [value] if type(value) is Instance and (not kinds or value.kind in kinds) else []
+    found = [option for option in value.options if type(option) is Instance]
+    return [option for option in found if option.kind in kinds] if kinds else found
+
+
+def has_tensor(value: Value) -> bool:
+    return type(value) is Tensor or (type(value) is Union and any(type(o) is Tensor for o in value.options))
+
+
+def member_of(value: Value) -> Member | None:
+    return value.value if isinstance(value, Const) and type(value.value) is Member else None
+
+
+def named(value: Value, name: str) -> Value:
+    """An unknown value takes the first name that it is given, which is all there is to tell what it is."""
+    return (
+        Unknown(name, value.traits, value.additions) if type(value) is Unknown and not value.hint else value
+    )
+
+
+def join(left: Value, right: Value) -> Value:
+    if left is right or left == right:
+        return left
+    if isinstance(left, Items) and isinstance(right, Items):
+        return _join_items(left, right)
+    if isinstance(left, Mark):
+        return left
+    return join_all((left, right))
+
+
+def join_all(values: Iterable[Value]) -> Value:
+    given = list(values)
+    if len(given) == 1:
+        return given[0]
+    merged: dict[Value, None] = {}
+    for value in given:
+        if type(value) is Union:
+            for option in value.options:
+                merged[option] = None
+        else:
+            merged[value] = None
+    if len(merged) > _MAX_CONSTANTS:
+        merged = _thinned(merged)
+    if len(merged) > _MAX_OPTIONS:
+        merged = _bounded(merged)
+    if len(merged) > 1:
+        return Union(tuple(merged))
+    return next(iter(merged), UNKNOWN)
+
+
+def _thinned(values: Iterable[Value]) -> dict[Value, None]:
+    """Keep one of each sort of plain value, so that unions stay small and objects keep their place."""
+    kept: dict[Hashable, Value] = {}
+    for value in values:
+        if (
+            isinstance(value, Const)
+            and value not in (NONE, DELETED)
+            and not str(value.value).startswith("cuda")
+        ):
+            value = NUMBER
+        if isinstance(value, Unknown):
+            kept.setdefault((value.traits, value.additions), value)
+        elif isinstance(value, Tensor):
+            kept.setdefault((value.device, value.traits, value.stray), value)
+        else:
+            kept[value] = value
+    return dict.fromkeys(kept.values())
+
+
+def _bounded(values: Iterable[Value]) -> dict[Value, None]:
+    """Keep the first few, and of the rest one function, class or object for each place in the code."""
+    kept: dict[Hashable, Value] = {}
+    for number, value in enumerate(values):
+        if number < _MAX_OPTIONS:
+            kept[value] = value
+        elif isinstance(value, (Function, Class, Instance)):
+            kept.setdefault((value.site, getattr(value, "cls", None)), value)
+        else:
+            kept[TOO_MANY] = TOO_MANY
+    return dict.fromkeys(kept.values())
+
+
+def _join_items(left: Items, right: Items) -> Items:
+    if left.exact and right.exact and len(left.values) == len(right.values):
+        return Items(tuple(map(join, left.values, right.values)))
+    length = None if left.count is None or right.count is None else max(left.count, right.count)
+    return some_of(left.values + right.values, length)
+
+
+def some_of(values: Iterable[Value], length: int | None = None) -> Items:
+    values = tuple(values)
+    return Items(options(join_all(values)) if values else (), False, length)

@@ -1,0 +1,40 @@
+"""What one run has spent and what it has left out. The policy decides by this."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torchmp_lint.analysis.core.events import Skip
+from torchmp_lint.analysis.core.values import Function, Value
+
+
+@dataclass
+class Work:
+    """Work is counted in calls that are followed: not in seconds, so results repeat, and not in lines."""
+
+    budget: int = 0
+    spent: int = 0
+    """Of the present budget. Some children and imports get a budget of their own."""
+    total: int = 0
+    allowance: int = 0
+    """Inside a side call, the value of `spent` at which further side calls are skipped. Otherwise 0."""
+    children_with_budgets: int = 0
+    registrations: int = 0
+    runs: dict[Hashable, int] = field(default_factory=dict)
+    active: dict[Function, int] = field(default_factory=dict)
+    results: dict[Hashable, Value] = field(default_factory=dict)
+    """The latest result of each call, which stands in for a repeat that is skipped."""
+    skips: dict[Hashable, Skip] = field(default_factory=dict)
+
+
+class History(NamedTuple):
+    """How often a function has been run before the call at hand."""
+
+    runs: int
+    """In this process and setting."""
+    repeats: int
+    """Of those, with these arguments."""
+    active: int
+    """How many of its calls have not returned yet."""

@@ -1,0 +1,1 @@
+"""Frameworks that build loaders or start processes for their users, one to a file."""

@@ -1,0 +1,1 @@
+"""`multiprocessing`, `concurrent.futures` and launchers."""

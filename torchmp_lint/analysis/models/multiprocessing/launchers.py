@@ -1,0 +1,107 @@
+"""Functions that run another in new processes, such as `torch.multiprocessing.spawn`."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import Action, BadLaunch
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.ranks import RANK
+from torchmp_lint.analysis.core.registry import function
+from torchmp_lint.analysis.core.values import (
+    FOREIGN,
+    SMALL,
+    TRUE,
+    Const,
+    Dictionary,
+    Function,
+    Instance,
+    PerRank,
+    Tensor,
+    Text,
+    Unknown,
+    Value,
+    integer,
+    options,
+    traits_of,
+)
+from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of, call_with, own_method
+from torchmp_lint.analysis.models.python.callables import unbind
+from torchmp_lint.analysis.processes import children
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax import ir
+
+
+@function("launcher")
+def _launch(m: Machine, fact: Fact, call: Call) -> Value:
+    spellings = fact.options.get("spellings", {})
+    arguments = {spellings.get(name, name): value for name, value in call.named(fact).items()}
+    target, args, site = arguments.get("fn") or call.first, arguments.get("args"), call.site
+    count = integer(arguments.get("nprocs", Const(1) if fact.options.get("rank") else None))
+    if fact.options.get("loose_arguments"):
+        inner, args = Call(site), m.new_tuple(site, *call.values[1:])
+        inner.open = True
+    else:
+        inner = call_with(m, site, args)
+    if fact.options.get("rank"):
+        inner = inner.with_args(Const(0) if count == 1 else RANK, *inner.args)
+        _check_signature(m, target, args, inner, _variable_given_as_args(call))
+    if count == 1 and fact.options.get("inline_when_single"):
+        return m.call(target, inner)
+    launcher = m.new_instance(site, fact)
+    boundary = boundary_of(launcher, "launcher", f"`{fact.short_name}`", count)
+    choice = children.chosen_method(arguments.get(fact.options.get("method_from", "")), site) or own_method(
+        m, launcher
+    )
+    started = children.start(m, boundary, site, choice, {"fn": target, "args": args})
+    started.targets.append(target)
+    children.run_in_child(m, started, lambda: m.call(target, inner))
+    if truth(arguments.get("join", TRUE)):
+        m.signal(site, Action.JOIN, launcher)
+    return launcher
+
+
+def _variable_given_as_args(call: Call) -> str:
+    written = dict(call.node.keywords).get("args") if call.node else None
+    return written.name if isinstance(written, ir.Name) else ""
+
+
+def _check_signature(m: Machine, target: Value, args: Value | None, call: Call, variable: str) -> None:
+    callee, full = unbind(target, call)
+    known = callee if isinstance(callee, Function) else None
+    # In `spawn(main, args=(config))` for `main(rank, config)`, the comma is missing whatever `config` is.
+    is_the_one_argument = (
+        known is not None
+        and [(p.name, p.kind) for p in known.node.parameters[1:]] == [(variable, "plain")]
+        and isinstance(args, Unknown)
+        and not args.traits & FOREIGN
+    )
+    if is_the_one_argument or (args is not None and all(map(_is_not_a_sequence, options(args)))):
+        m.emit(BadLaunch(call.site, "args-not-sequence", "`args` is not a tuple or list", known))
+        call.args, call.open = call.args[:1], True
+        return
+    if known is None or not known.signature_known or full.extra or full.open:
+        return
+    parameters = known.node.parameters
+    places = [parameter for parameter in parameters if parameter.kind == "plain"]
+    given = len(full.args)
+    has_rest = any(parameter.kind == "*" for parameter in parameters)
+    missing = [p.name for p in places[given:] if p.default is None and p.name not in full.keywords]
+    twice = [p.name for p in places[:given] if p.name in full.keywords]
+    name, offset = known.node.name, given - len(call.args)
+    if given > len(places) and not has_rest:
+        text = f"`{name}` gets {len(call.args)} arguments, the rank first, and takes {len(places) - offset}"
+        m.emit(BadLaunch(call.site, "no-rank" if given == len(places) + 1 else "arity", text, known))
+        call.args = call.args[1:]
+    elif missing or twice:
+        text = f"gets no value for `{missing[0]}`" if missing else f"gets two values for `{twice[0]}`"
+        m.emit(BadLaunch(call.site, "arity", f"`{name}` {text} from the rank and `args`", known))
+
+
+def _is_not_a_sequence(args: Value) -> bool:
+    if isinstance(args, Instance):
+        cls = args.cls
+        return not (cls and (cls.has_unknown_base or cls.is_tuple or defines(cls, "__iter__")))
+    return isinstance(args, (Const, Text, Dictionary, Function, Tensor, PerRank)) or bool(
+        traits_of(args) & SMALL
+    )

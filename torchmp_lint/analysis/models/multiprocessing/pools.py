@@ -1,0 +1,108 @@
+"""Pools and executors: their workers start once, and each task is pickled on its way there and back."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core.events import Start
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import function, initialiser, method
+from torchmp_lint.analysis.core.values import NONE, UNKNOWN, External, Instance, Value, integer, some_of
+from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of, call_with, own_method
+from torchmp_lint.analysis.processes import children
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax.places import Site
+
+_ONE_TASK = ("apply", "apply_async", "submit", "apipe", "pipe")
+_TASK_METHODS = (
+    "apply apply_async submit map map_async imap imap_unordered starmap starmap_async amap uimap apipe pipe"
+)
+
+
+@initialiser("pool executor")
+def _pool(m: Machine, pool: Instance, call: Call) -> None:
+    pool.notes.arguments = call.named(pool.fact)
+    if pool.kind == "pool":
+        workers_of(m, pool, call.site)
+    elif "mp_context" not in pool.notes.arguments:
+        children.default_method(m, call.site)
+
+
+@initialiser("thread_pool")
+def _thread_pool(m: Machine, pool: Instance, call: Call) -> None:
+    """Its tasks run in this process, so there is nothing to set up."""
+
+
+def workers_of(m: Machine, pool: Instance, site: Site) -> Start:
+    """Start a pool's workers, unless they are running."""
+    if pool.notes.started is None:
+        arguments = pool.notes.arguments
+        size = integer(arguments.get("processes") or arguments.get("max_workers"))
+        label = f"`{pool.fact.short_name}`" if pool.fact else "the pool"
+        boundary = boundary_of(pool, "executor" if pool.kind == "executor" else "pool", label, size)
+        choice = children.chosen_method(arguments.get("mp_context") or arguments.get("context"), pool.site)
+        payload = {name: arguments.get(name) for name in ("initializer", "initargs")}
+        started = pool.notes.started = children.start(
+            m, boundary, site, choice or own_method(m, pool), payload
+        )
+        if arguments.get("initializer", NONE) != NONE:
+            started.targets.append(arguments["initializer"])
+            children.run_in_child(m, started, lambda: _initialise_worker(m, pool))
+    return pool.notes.started
+
+
+def _initialise_worker(m: Machine, pool: Instance) -> Value:
+    arguments = pool.notes.arguments
+    if arguments.get("initializer", NONE) != NONE:
+        m.call(arguments["initializer"], call_with(m, pool.site, arguments.get("initargs")))
+    return NONE
+
+
+def run_task(m: Machine, pool: Instance, target: Value, task: Call, *, returns: bool = True) -> Value:
+    started = workers_of(m, pool, task.site)
+    started.targets.append(target)
+    payload = {"function": target, "arguments": m.new_tuple(task.site, *task.values)}
+    if m.context.process.kind != "reimport":
+        children.send(m, started.boundary, task.site, "task", payload, started.method)
+
+    def work() -> Value:
+        _initialise_worker(m, pool)
+        places = [task.site]
+        with m.within(returns=places):
+            result = m.call(target, task)
+        if returns:
+            children.send(m, started.boundary, places[-1], "result", {"result": result}, None)
+        return result
+
+    return children.run_in_child(m, started, work)
+
+
+@method("pool executor thread_pool", _TASK_METHODS)
+def _submit(m: Machine, pool: Instance, call: Call) -> Value:
+    name, site = call.name, call.site
+    target = call.get(0, "func") or call.keywords.get("fn") or UNKNOWN
+    if name in ("submit", "apipe", "pipe"):
+        task = call.with_args(*call.args[1:])
+    elif name in _ONE_TASK:
+        task = call_with(m, site, call.get(1, "args"), call.get(2, "kwds"))
+    else:
+        takes_several = pool.kind == "executor" or (
+            pool.fact and pool.fact.name.startswith(("concurrent", "pathos"))
+        )
+        sources = call.args[1:] if takes_several else (call.get(1, "iterable") or UNKNOWN,)
+        elements = [m.iterate(source, site).element for source in sources]
+        task = call_with(m, site, elements[0]) if name.startswith("starmap") else Call(site, *elements)
+    result = m.call(target, task) if pool.kind == "thread_pool" else run_task(m, pool, target, task)
+    if name not in _ONE_TASK:
+        result = m.new_sequence(site, some_of([result]))
+    is_pending = name in ("submit", "amap", "apipe") or name.endswith("_async")
+    return m.new_instance(site, Fact("future"), value=result) if is_pending else result
+
+
+@method("future", "get result")
+def _result(m: Machine, future: Instance, call: Call) -> Value:
+    return future.cell["value"]
+
+
+@function("pool_map")
+def _process_map(m: Machine, fact: Fact, call: Call) -> Value:
+    executor = m.call(External("concurrent.futures.ProcessPoolExecutor"), Call(call.site))
+    return m.invoke(executor, "map", call.site, *call.args)

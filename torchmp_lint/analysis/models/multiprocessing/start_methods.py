@@ -1,0 +1,101 @@
+"""Choosing and asking for the start method, and asking which process this is."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.events import Action, StartMethodClash
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.process_state import METHOD_FIXED, START_METHOD, SURELY_FIXED
+from torchmp_lint.analysis.core.registry import function
+from torchmp_lint.analysis.core.values import (
+    FALSE,
+    NONE,
+    NUMBER,
+    TRUE,
+    Const,
+    External,
+    Items,
+    Mark,
+    Value,
+    constant,
+    join_all,
+    options,
+)
+from torchmp_lint.analysis.processes.children import default_method
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.settings import START_METHODS
+
+
+@function("get_context")
+def _get_context(m: Machine, fact: Fact, call: Call) -> Value:
+    def context(name: Value) -> Value:
+        if name == NONE:
+            default_method(m, call.site)
+            return External("multiprocessing")
+        return External(
+            "multiprocessing",
+            method=constant(name) if constant(name) in START_METHODS else "",
+            site=call.site,
+        )
+
+    names = options(call.named(fact).get("method", NONE))
+    # Of several methods, a queue and a process from this context share one, whichever it is.
+    return join_all(map(context, names if NONE in names or len(names) == 1 else [NUMBER]))
+
+
+@function("set_start_method")
+def _set_start_method(m: Machine, fact: Fact, call: Call) -> Value:
+    arguments = call.named(fact)
+    earlier = m.state.cell.get(METHOD_FIXED)
+    if isinstance(earlier, Mark) and truth(arguments.get("force", FALSE)) is False:
+        is_sure = m.state.cell.get(SURELY_FIXED, TRUE) == TRUE
+        if is_sure and not m.context.catches("RuntimeError"):
+            m.emit(StartMethodClash(call.site, earlier))
+        if is_sure:
+            return NONE
+    named = [name for name in map(constant, options(arguments.get("method", NONE))) if name in START_METHODS]
+    # A method that is not known pins something: nothing can be said of what it lets through.
+    m.store.write(m.state, START_METHOD, Mark(call.site, named[0] if len(named) == 1 else ""))
+    m.store.write(m.state, SURELY_FIXED, TRUE)
+    m.store.write(m.state, METHOD_FIXED, Mark(call.site, "the start method was set here"))
+    return NONE
+
+
+@function("get_start_method")
+def _get_start_method(m: Machine, fact: Fact, call: Call) -> Value:
+    if truth(call.named(fact).get("allow_none", FALSE)) and METHOD_FIXED not in m.state.cell:
+        return NONE
+    name = default_method(m, call.site).text
+    return Const(name) if name else NUMBER
+
+
+@function("all_start_methods")
+def _all_start_methods(m: Machine, fact: Fact, call: Call) -> Value:
+    available = ("spawn",) if m.host.platform == "windows" else START_METHODS
+    return m.new_sequence(call.site, Items(tuple(map(Const, available))))
+
+
+@function("current_process")
+def _current_process(m: Machine, fact: Fact, call: Call) -> Value:
+    return m.new_instance(
+        call.site, None, name=Const("MainProcess" if m.context.process.kind == "main" else "Process-1")
+    )
+
+
+@function("parent_process")
+def _parent_process(m: Machine, fact: Fact, call: Call) -> Value:
+    # It is set only after the child has imported the script.
+    return NONE if m.context.process.kind in ("main", "reimport") else m.new_instance(call.site, None)
+
+
+@function("set_sharing_strategy")
+def _set_sharing_strategy(m: Machine, fact: Fact, call: Call) -> Value:
+    if constant(call.first) != "file_descriptor":
+        m.signal(call.site, Action.SHARES_BY_FILE)
+    return NONE
+
+
+@function("process_id")
+def _process_id(m: Machine, fact: Fact, call: Call) -> Value:
+    start = m.context.process.start
+    return Const(f"<process {start.order if start else 0}>")

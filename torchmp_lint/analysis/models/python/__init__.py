@@ -1,0 +1,1 @@
+"""Built-ins, the standard library, and calls that are not known."""

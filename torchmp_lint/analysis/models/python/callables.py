@@ -1,0 +1,99 @@
+"""`functools`, and other ways to wrap or bind a function."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import function, initialiser, method
+from torchmp_lint.analysis.core.values import (
+    UNKNOWN,
+    Bound,
+    Const,
+    Descriptor,
+    Dictionary,
+    Function,
+    Instance,
+    Sequence,
+    Value,
+)
+from torchmp_lint.knowledge import Fact
+
+
+@function("transparent")
+def _transparent(m: Machine, fact: Fact, call: Call) -> Value:
+    decorator = m.new_instance(call.site, fact)
+    return (
+        _apply_transparent(m, decorator, call)
+        if call.args and not isinstance(call.first, Const)
+        else decorator
+    )
+
+
+@method("transparent", "__call__")
+def _apply_transparent(m: Machine, decorator: Instance, call: Call) -> Value:
+    if decorator.option("remembers") and isinstance(call.first, Function):
+        call.first.remembers = True
+    return call.first
+
+
+@initialiser("partial")
+def _partial(m: Machine, bound: Instance, call: Call) -> None:
+    bound.cell.update(
+        func=call.first,
+        args=m.new_tuple(call.site, *call.args[1:]),
+        keywords=m.new_dictionary(call.site, call.keywords),
+    )
+    bound.notes.open = call.open or call.extra is not None
+
+
+def unbind(callee: Value, call: Call) -> tuple[Value, Call]:
+    """The function under any partials and bound methods, and all the arguments that it gets."""
+    while True:
+        if isinstance(callee, Bound):
+            call = call.with_args(callee.receiver, *call.args)
+            callee = callee.function
+        elif isinstance(callee, Instance) and callee.kind == "partial" and "func" in callee.cell:
+            args, keywords = callee.cell["args"], callee.cell["keywords"]
+            call = call.with_args(
+                *(containers.stored(args).values if isinstance(args, Sequence) else ()), *call.args
+            )
+            if isinstance(keywords, Dictionary):
+                call.keywords = {
+                    key.value: value for key, value in containers.entries(keywords)
+                } | call.keywords
+            call.open = call.open or callee.notes.open
+            callee = callee.cell["func"]
+        else:
+            return callee, call
+
+
+@method("partial", "__call__")
+def _call_partial(m: Machine, bound: Instance, call: Call) -> Value:
+    return m.call(*unbind(bound, call)) if "func" in bound.cell else UNKNOWN
+
+
+@function("wraps")
+def _wraps(m: Machine, fact: Fact, call: Call) -> Value:
+    return m.new_instance(call.site, fact, wrapped=call.first)
+
+
+@method("wraps", "__call__")
+def _take_name(m: Machine, decorator: Instance, call: Call) -> Value:
+    if isinstance(wrapper := call.first, Function):
+        wrapper.wraps = decorator.cell["wrapped"]
+    return wrapper
+
+
+@function("update_wrapper")
+def _update_wrapper(m: Machine, fact: Fact, call: Call) -> Value:
+    return _take_name(m, m.new_instance(call.site, fact, wrapped=call.get(1, "wrapped") or UNKNOWN), call)
+
+
+@function("cached_property")
+def _cached_property(m: Machine, fact: Fact, call: Call) -> Value:
+    return Descriptor("cached_property", call.first)
+
+
+@function("bind")
+def _bind(m: Machine, fact: Fact, call: Call) -> Value:
+    return Bound(call.first, call.get(1) or UNKNOWN)

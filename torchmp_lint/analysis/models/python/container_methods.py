@@ -1,0 +1,170 @@
+"""Methods of lists, dictionaries and strings, and the few of functions and properties that matter."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchmp_lint.analysis.core import containers, hooks
+from torchmp_lint.analysis.core.constants import as_flag, template_ends, text_ends
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.values import (
+    DELETED,
+    EMPTY,
+    FACTORY,
+    FOREIGN,
+    INHERITED,
+    ITEMS,
+    NONE,
+    NUMBER,
+    OPTIONAL,
+    OTHERS,
+    SMALL,
+    UNKNOWN,
+    Const,
+    Container,
+    Descriptor,
+    Dictionary,
+    Items,
+    Key,
+    Sequence,
+    Text,
+    Union,
+    Unknown,
+    Value,
+    constant,
+    join,
+    join_all,
+    options,
+    some_of,
+    traits_of,
+)
+from torchmp_lint.analysis.models.torch import placement
+
+
+@hooks.method_of_builtin.model
+def call(m: Machine, receiver: Value, call: Call) -> Value:
+    if isinstance(receiver, Container):
+        if call.name == "__getitem__":
+            return m.item(receiver, call.first, call.site)
+        if call.name == "__setitem__":
+            containers.set_item(m, receiver, call.first, call.get(1) or UNKNOWN, call.site)
+        if call.name == "__iter__":
+            return receiver
+    if isinstance(receiver, Dictionary):
+        return _of_dictionary(m, receiver, call)
+    if isinstance(receiver, Sequence):
+        return _of_sequence(m, receiver, call)
+    if isinstance(receiver, Descriptor):
+        return replace(receiver, setter=call.first) if call.name == "setter" else receiver
+    return _of_text(receiver, call) if isinstance(receiver, (Const, Text)) else UNKNOWN
+
+
+def _of_text(text: Value, call: Call) -> Value:
+    whole, (prefix, _) = constant(text), text_ends(text)
+    argument = call.first
+    if call.name == "format" and isinstance(whole, str):
+        return template_ends(whole, r"\{[^{}]*\}")
+    if call.name in ("lower", "upper", "strip") and isinstance(whole, str) and not call.args:
+        return Const(getattr(whole, call.name)())
+    if call.name in ("startswith", "endswith") and isinstance(whole, str):
+        wanted = containers.stored(argument).values if isinstance(argument, Sequence) else (argument,)
+        if wanted and all(isinstance(constant(part), str) for part in wanted):
+            return as_flag(getattr(whole, call.name)(tuple(map(constant, wanted))))
+    if (
+        call.name == "startswith"
+        and isinstance(constant(argument), str)
+        and prefix.startswith(constant(argument))
+    ):
+        return as_flag(True)
+    return Unknown(traits=traits_of(Union(call.args)) & INHERITED | SMALL * (call.name != "split"))
+
+
+def _of_sequence(m: Machine, sequence: Sequence, call: Call) -> Value:
+    name, site = call.name, call.site
+    items = containers.stored(sequence)
+    if name in ("append", "add", "appendleft"):
+        containers.append(m, sequence, Items((call.first,)), site)
+    elif name == "insert":
+        containers.append(m, sequence, some_of([call.get(1) or UNKNOWN], 1), site)
+    elif name in ("extend", "update"):
+        containers.append(m, sequence, m.iterate(call.first, site), site)
+    elif name == "clear":
+        containers.note_change(m, sequence, site, NONE)
+        m.store.write(sequence, ITEMS, EMPTY)
+    elif name == "copy":
+        return m.new_sequence(site, items, sequence.kind)
+    elif name in ("pop", "popleft", "remove", "sort", "reverse"):
+        containers.note_change(m, sequence, site, NONE)
+        m.store.write(sequence, ITEMS, some_of(items.values, items.count))
+        return placement.taken_from(m, sequence, items.element)
+    elif name == "__next__":
+        return m.iterate(sequence, site).element
+    else:
+        return NUMBER if name in ("index", "count", "__len__") else UNKNOWN
+    return NONE
+
+
+def _of_dictionary(m: Machine, dictionary: Dictionary, call: Call) -> Value:
+    name, site, key = call.name, call.site, call.first
+    if name in ("keys", "values", "items"):
+        view = m.new_sequence(site, _view(m, dictionary, call), f"dict_{name}")
+        view.holder = dictionary.holder
+        return view
+    if name == "copy":
+        return m.new_dictionary(site, _plain_copy(dictionary))
+    if name == "update":
+        for source in (*call.args, m.new_dictionary(site, call.keywords)):
+            containers.update(m, dictionary, source, site)
+        if call.open:
+            containers.update(m, dictionary, UNKNOWN, site)
+    elif name == "clear":
+        containers.note_change(m, dictionary, site, NONE)
+        for known, _ in containers.entries(dictionary):
+            containers.set_item(m, dictionary, known, DELETED, site)
+        if OTHERS in dictionary.cell:
+            m.store.write(dictionary, OTHERS, EMPTY)
+    elif name in ("get", "pop", "setdefault"):
+        value = _get(dictionary, key, call.get(1, "default") or NONE)
+        if name != "get":
+            containers.set_item(m, dictionary, key, DELETED if name == "pop" else value, site)
+        return placement.taken_from(m, dictionary, value)
+    return NONE if name in ("update", "clear") else UNKNOWN
+
+
+def _plain_copy(dictionary: Dictionary) -> dict[object, Value]:
+    return {
+        key: value
+        for key, value in dictionary.cell.items()
+        if not isinstance(key, Key) or key in (OTHERS, FACTORY)
+    }
+
+
+def _get(dictionary: Dictionary, key: Value, default: Value) -> Value:
+    found = containers.lookup(dictionary, key)
+    is_present = isinstance(key, Const) and DELETED not in options(dictionary.cell.get(key.value, DELETED))
+    if found is None or (isinstance(key, Const) and dictionary.cell.get(key.value) is DELETED):
+        return default
+    if is_present:
+        return found
+    optional = (
+        Unknown(o.hint, o.traits | FOREIGN | OPTIONAL) if isinstance(o, Unknown) else o
+        for o in options(found)
+    )
+    return join(default, join_all(optional))
+
+
+def _view(m: Machine, dictionary: Dictionary, call: Call) -> Items:
+    def part(key: Value, value: Value) -> Value:
+        return (
+            key
+            if call.name == "keys"
+            else value
+            if call.name == "values"
+            else m.new_tuple(call.site, key, value)
+        )
+
+    known = Items(tuple(part(key, value) for key, value in containers.entries(dictionary)))
+    others = dictionary.cell.get(OTHERS)
+    if not isinstance(others, Items):
+        return known
+    return containers.chained(known, some_of([part(NUMBER, others.element)], others.count))

@@ -1,0 +1,211 @@
+"""The built-in functions that look into objects and classes."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import attributes, containers
+from torchmp_lint.analysis.core.constants import as_flag
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.values import (
+    DELETED,
+    EMPTY,
+    INHERITED,
+    MAYBE_MODULE,
+    NONE,
+    NUMBER,
+    OTHERS,
+    UNKNOWN,
+    Bound,
+    Class,
+    Const,
+    Container,
+    Descriptor,
+    External,
+    Function,
+    Instance,
+    Items,
+    Module,
+    PerRank,
+    Sequence,
+    Super,
+    Tensor,
+    Unknown,
+    Value,
+    constant,
+    instances,
+    join_all,
+    member_of,
+    options,
+    some_of,
+    traits_of,
+)
+from torchmp_lint.analysis.models.python.builtins import builtin
+from torchmp_lint.analysis.models.torch.datasets import INDEX
+
+
+@builtin("property staticmethod classmethod")
+def _descriptor(m: Machine, call: Call) -> Value:
+    return Descriptor(call.name, call.first, call.get(1))
+
+
+@builtin("super")
+def _super(m: Machine, call: Call) -> Value:
+    after = call.get(0) or m.frame.defining
+    receiver = call.get(1) or m.frame.receiver
+    after = after if isinstance(after, Class) else m.frame.defining
+    return join_all(Super(after, option) for option in options(receiver)) if after and receiver else UNKNOWN
+
+
+@builtin("type")
+def _type(m: Machine, call: Call) -> Value:
+    return (
+        (call.first.cls or UNKNOWN) if isinstance(call.first, Instance) and len(call.args) == 1 else UNKNOWN
+    )
+
+
+@builtin("vars globals")
+def _namespace(m: Machine, call: Call) -> Value:
+    owner = m.frame.module if call.name == "globals" else call.first
+    return attributes.attributes_of(m, owner, call.site) if isinstance(owner, (Instance, Module)) else UNKNOWN
+
+
+@builtin("getattr")
+def _getattr(m: Machine, call: Call) -> Value:
+    owner, default = call.first, call.get(2)
+    found = []
+    for name in map(constant, options(call.get(1) or UNKNOWN)):
+        if not isinstance(name, str):
+            others = owner.cell.get(OTHERS) if isinstance(owner, Instance) else None
+            found.append(
+                others.element if isinstance(others, Items) else Unknown(traits=traits_of(owner) & INHERITED)
+            )
+            if isinstance(owner, External):
+                found.append(External(f"{owner.name}.<any>"))
+        elif default and (present := _has(owner, name)) is not True:
+            found += [default] if present is False else [default, m.attribute(owner, name, call.site)]
+        else:
+            found.append(m.attribute(owner, name, call.site))
+    return join_all(found)
+
+
+@builtin("setattr delattr")
+def _setattr(m: Machine, call: Call) -> Value:
+    value = DELETED if call.name == "delattr" else call.get(2) or UNKNOWN
+    if isinstance(name := constant(call.get(1)), str):
+        m.set_attribute(call.first, name, value, call.site, call.site)
+        return NONE
+    for instance in instances(call.first):
+        if value is DELETED or value == NONE:
+            continue
+        for module in instances(value):
+            module.registered = module.registered or instance.is_module
+        if instance.is_module and isinstance(value, Tensor):
+            instance.notes.parameter_origins |= {value.origin}
+            value = UNKNOWN
+        others = instance.cell.get(OTHERS, EMPTY)
+        m.store.write(
+            instance, OTHERS, some_of([*(others.values if isinstance(others, Items) else ()), value])
+        )
+    return NONE
+
+
+@builtin("hasattr")
+def _hasattr(m: Machine, call: Call) -> Value:
+    name = constant(call.get(1))
+    return as_flag(_has(call.first, name) if isinstance(name, str) else None)
+
+
+def _has(owner: Value, name: str) -> bool | None:
+    if not isinstance(owner, Instance):
+        return None
+    if DELETED not in options(owner.cell.get(name, DELETED)) or defines(owner.cls, name):
+        return True
+    is_whole = (
+        owner.cls
+        and not owner.cls.has_unknown_base
+        and owner.kind in ("", "dataset")
+        and OTHERS not in owner.cell
+    )
+    return False if is_whole and not defines(owner.cls, "__getattr__") and name not in owner.cell else None
+
+
+@builtin("callable")
+def _callable(m: Machine, call: Call) -> Value:
+    def is_callable(value: Value) -> bool | None:
+        if isinstance(value, (Function, Bound, Class)) or (
+            isinstance(value, Instance) and defines(value.cls, "__call__")
+        ):
+            return True
+        return False if isinstance(value, (Const, Container)) else None
+
+    return _agreed(set(map(is_callable, options(call.first))))
+
+
+@builtin("issubclass")
+def _issubclass(m: Machine, call: Call) -> Value:
+    return NUMBER
+
+
+@builtin("isinstance")
+def _isinstance(m: Machine, call: Call) -> Value:
+    wanted = call.get(1) or UNKNOWN
+    types = containers.stored(wanted).values if isinstance(wanted, Sequence) else (wanted,)
+    outcomes = set()
+    for value in options(call.first):
+        each = {_is_a(m, value, kind) for kind in types}
+        outcomes.add(True if True in each else False if each == {False} else None)
+    return _agreed(outcomes)
+
+
+def _agreed(outcomes: set[bool | None]) -> Value:
+    return as_flag(outcomes.pop() if len(outcomes) == 1 else None)
+
+
+_CONCRETE_TYPES = {
+    f"builtins.{name}" for name in ("str", "int", "float", "bool", "list", "tuple", "dict", "set")
+} | {"torch.Tensor", "torch.device"}
+
+
+def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
+    if value == INDEX and kind == External("builtins.int"):
+        return True
+    if isinstance(value, (Unknown, External, PerRank)) or traits_of(value) & MAYBE_MODULE:
+        return None
+    member = member_of(value)
+    cls = value.cls if isinstance(value, Instance) else None if member is None else member.cls
+    if isinstance(kind, Class):
+        return cls is not None and any(base.site == kind.site for base in cls.order)
+    if not isinstance(kind, External):
+        return None
+    if isinstance(value, Instance):
+        fact = m.knowledge.fact(kind.name)
+        if value.fact and (
+            value.fact.name == kind.name or (value.is_module and kind.name == "torch.nn.Module")
+        ):
+            return True
+        is_doubtful = (cls and (cls.has_unknown_base or cls.is_record)) or value.kind in (
+            "resource",
+            "namespace",
+        )
+        is_other = kind.name in _CONCRETE_TYPES or (
+            fact and fact.kind in ("data_parallel", "ddp", "loader") and fact.kind != value.kind
+        )
+        return False if is_other and not is_doubtful else None
+    if isinstance(value, (Container, Const)) and kind.name.endswith(".Callable"):
+        return False
+    if member is not None:
+        return None
+    if isinstance(value, Const):
+        if kind.name.startswith("builtins."):
+            return kind.name[9:] in (base.__name__ for base in type(value.value).__mro__)
+        return False if value == NONE or kind.name.startswith("torch.") else None
+    own = (
+        f"builtins.{value.kind.replace('keywords', 'dict')}"
+        if isinstance(value, Container)
+        else "torch.Tensor"
+        if isinstance(value, Tensor)
+        else ""
+    )
+    if kind.name in _CONCRETE_TYPES and (own or isinstance(value, (Function, Bound))):
+        return own == kind.name
+    return None

@@ -1,0 +1,68 @@
+"""Namespaces, named tuples, dataclasses and parsed command lines."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.definitions import qualified
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import function, initialiser, method
+from torchmp_lint.analysis.core.values import (
+    UNKNOWN,
+    Class,
+    Instance,
+    Sequence,
+    Value,
+    constant,
+)
+from torchmp_lint.analysis.models.python.builtins import make_dictionary
+from torchmp_lint.knowledge import Fact
+
+
+@initialiser("namespace")
+def _namespace(m: Machine, instance: Instance, call: Call) -> None:
+    for key, value in make_dictionary(m, call).cell.items():
+        m.store.write(instance, key, value)
+
+
+@function("namedtuple")
+def _namedtuple(m: Machine, fact: Fact, call: Call) -> Value:
+    given = call.get(1, "field_names")
+    spelled = (
+        map(constant, containers.stored(given).values) if isinstance(given, Sequence) else [constant(given)]
+    )
+    cls = m.new(Class, call.site)
+    cls.qualname, cls.order, cls.is_record, cls.is_tuple = (
+        qualified(m, str(constant(call.first))),
+        (cls,),
+        True,
+        True,
+    )
+    cls.fields = tuple(name for text in spelled for name in str(text).replace(",", " ").split())
+    return cls
+
+
+@function("dataclass")
+def _dataclass(m: Machine, fact: Fact, call: Call) -> Value:
+    decorator = m.new_instance(call.site, fact)
+    return _mark_record(m, decorator, call) if call.args else decorator
+
+
+@method("dataclass", "__call__")
+def _mark_record(m: Machine, decorator: Instance, call: Call) -> Value:
+    if isinstance(cls := call.first, Class):
+        cls.is_record = True
+    return cls
+
+
+@function("field")
+def _field(m: Machine, fact: Fact, call: Call) -> Value:
+    return m.new_instance(
+        call.site,
+        fact,
+        **{key: call.keywords[key] for key in ("default", "default_factory") if key in call.keywords},
+    )
+
+
+@function("asdict")
+def _asdict(m: Machine, fact: Fact, call: Call) -> Value:
+    return m.new_dictionary(call.site, call.first.cell) if isinstance(call.first, Instance) else UNKNOWN

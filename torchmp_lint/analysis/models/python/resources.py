@@ -1,0 +1,125 @@
+"""Open files, connections and other handles, and random generators."""
+
+from __future__ import annotations
+
+from copy import copy
+
+from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.constants import text_ends, truth
+from torchmp_lint.analysis.core.events import Action
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import attribute, function, initialiser, method
+from torchmp_lint.analysis.core.values import (
+    ARRAY,
+    CLOSED,
+    FROM_INDEX,
+    INHERITED,
+    NONE,
+    RANDOM,
+    TRUE,
+    UNKNOWN,
+    Const,
+    Instance,
+    Sequence,
+    SliceValue,
+    Text,
+    Union,
+    Unknown,
+    Value,
+    constant,
+    instances,
+    some_of,
+    traits_of,
+)
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax.places import Site
+
+_SEEDS = ("seed", "manual_seed", "set_state", "setstate", "__setstate__")
+_SHUFFLES = ("shuffle", "permutation", "permuted")
+_DRAWS_NOTHING = ("get_state", "getstate", "initial_seed", "spawn", "__exit__")
+
+
+@initialiser("resource")
+def _open(m: Machine, handle: Instance, call: Call) -> None:
+    if suffix := handle.option("suffix"):
+        ending = text_ends(call.first)[1]
+        handle.notes.is_array = not ending.endswith(suffix)
+        if ending.endswith(".npy"):
+            handle.notes.replaced_by = Unknown(traits=ARRAY)
+    if option := handle.option("safe_without"):
+        handle.notes.safe_to_share = call.open or truth(call.keywords.get(option, TRUE)) is not True
+
+
+@method("resource", "*")
+def _operate(m: Machine, handle: Instance, call: Call) -> Value:
+    name, key = call.name, call.first
+    if name in ("close", "__exit__"):
+        m.store.write(handle, CLOSED, TRUE)
+        return NONE
+    by_text = isinstance(key, Text) or isinstance(constant(key), str)
+    if handle.option("suffix") and name == "__getitem__" and by_text:
+        handle.notes.is_array = False
+    if name in (handle.option("uses") or ()) and CLOSED not in handle.cell and not handle.notes.is_array:
+        m.signal(call.site, Action.USE, handle.notes.root or handle)
+    is_selection = isinstance(key, (SliceValue, Sequence)) or traits_of(key) & FROM_INDEX
+    opens_group = (
+        handle.option("groups")
+        and name == "__getitem__"
+        and (by_text or (not handle.notes.root and not is_selection))
+    )
+    if opens_group or name in (handle.option("derives") or ()):
+        derived = m.new_instance(handle.site, handle.fact)
+        derived.notes = copy(handle.notes)
+        derived.notes.root = handle.notes.root or handle
+        return derived
+    if name == "__iter__":
+        return m.new_sequence(call.site, some_of([Unknown(traits=ARRAY)]), "iterator")
+    return Unknown(traits=ARRAY | traits_of(Union(call.args)) & INHERITED)
+
+
+@initialiser("rng")
+def _generator(m: Machine, generator: Instance, call: Call) -> None:
+    generator.notes.fixed_seed = bool(call.values) and isinstance(call.first, Const) and call.first != NONE
+    m.signal(call.site, Action.SEED, generator)
+
+
+@method("rng", "*")
+def _draw(m: Machine, generator: Instance, call: Call) -> Value:
+    if call.name in _SEEDS:
+        generator.notes.fixed_seed = isinstance(call.first, Const) and call.first != NONE
+        m.signal(call.site, Action.SEED, generator)
+        return generator
+    if call.name in _DRAWS_NOTHING:
+        return UNKNOWN
+    m.signal(call.site, Action.DRAW, generator, "shuffle" if call.name in _SHUFFLES else "")
+    return Unknown(traits=ARRAY if call.name in _SHUFFLES else RANDOM)
+
+
+def note_draw(m: Machine, call: Call) -> None:
+    """Record a draw from the call's `generator=`, or else from a global generator."""
+    if m.context.serving:
+        m.signal(call.site, Action.DRAW, next(iter(instances(call.keywords.get("generator"), "rng")), None))
+
+
+@function("random")
+def _global_draw(m: Machine, fact: Fact, call: Call) -> Value:
+    note_draw(m, call)
+    is_array = fact.name.startswith("numpy") and (
+        len(call.values) > 2 or "size" in call.keywords or fact.short_name in ("rand", "randn")
+    )
+    return Unknown(traits=RANDOM | ARRAY * is_array)
+
+
+@function("shuffle")
+def _shuffle(m: Machine, fact: Fact, call: Call) -> Value:
+    if fact.short_name == "shuffle" and isinstance(call.first, Sequence) and not m.context.serving:
+        containers.note_change(m, call.first, call.site, UNKNOWN)
+    if m.context.serving:
+        m.signal(call.site, Action.DRAW, None, "shuffle")
+    return Unknown(traits=ARRAY)
+
+
+@attribute("rng", "bit_generator")
+def _state_access(m: Machine, generator: Instance, site: Site) -> Value:
+    m.signal(site, Action.SEED, generator)
+    return UNKNOWN

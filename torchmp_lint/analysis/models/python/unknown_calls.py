@@ -1,0 +1,124 @@
+"""What can be said of a call to something unknown."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core.events import ALL_RANKS, Action
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import finisher
+from torchmp_lint.analysis.core.values import (
+    ARRAY,
+    FOREIGN,
+    INHERITED,
+    MAYBE_MODULE,
+    NONE,
+    RANDOM,
+    SMALL,
+    Bound,
+    External,
+    Function,
+    Instance,
+    Tensor,
+    Union,
+    Unknown,
+    Value,
+    instances,
+    options,
+    traits_of,
+)
+from torchmp_lint.analysis.models.torch import cuda
+from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.knowledge.effects import LEADING
+from torchmp_lint.syntax.places import Site
+
+_LOADER_OPTIONS = ("pin_memory", "worker_init_fn", "persistent_workers")
+"""Those that are torch's alone: other frameworks have loaders with workers too."""
+
+
+@hooks.call_unknown.model
+def call(m: Machine, callee: Value, call: Call) -> Value:
+    traits = traits_of(Union(tuple(call.values))) & INHERITED | traits_of(callee) & (
+        INHERITED | ARRAY | SMALL | FOREIGN
+    )
+    if call.name == "run_in_executor" and instances(call.first, "executor", "thread_pool"):
+        return m.call_method(call.first, "submit", call.with_args(*call.args[1:]))
+    if call.name == "run_in_executor" and len(call.args) > 1 and call.first == NONE:
+        return m.call(call.args[1], call.with_args(*call.args[2:]))
+    if isinstance(callee, External) and _is_a_loader(callee.name, call):
+        # Libraries wrap `DataLoader` and keep its options.
+        return m.call(External("torch.utils.data.DataLoader"), call.with_args(*call.args[:1]))
+    if call.name == "set_epoch":
+        m.signal(call.site, Action.SET_EPOCH)
+    elif (
+        call.name in ("get", "recv", "wait", "join")
+        and m.context.process.kind == "child"
+        and not isinstance(callee, External)
+    ):
+        m.signal(call.site, Action.MAY_WAIT)
+    for value in call.values:
+        if m.ranks != ALL_RANKS and isinstance(value, (Function, Bound)):
+            m.signal(call.site, Action.CALLBACK)
+        if isinstance(value, (Function, Bound)) and suggests("registers_a_handler", call.name):
+            _note_handler(m, value, call.site)
+        for instance in instances(value):
+            if instance.kind == "rng":
+                traits |= RANDOM
+                m.signal(call.site, Action.DRAW, instance)
+            elif (
+                instance.kind == "resource"
+                and "__argument__" in (instance.option("uses") or ())
+                and value is call.get(0)
+            ):
+                m.signal(call.site, Action.USE, instance)
+            elif instance.kind in ("loader", "distributed_sampler"):
+                m.signal(call.site, Action.HANDED_OVER, instance)
+    device = cuda.as_device(m, call.keywords.get("device"), certain=False)
+    if device and device.kind == "cuda" and isinstance(callee, External):
+        cuda.transfer(m, call.site, device, "`device=`")
+        return Tensor(call.site, device, traits | MAYBE_MODULE)
+    transforms = {
+        name: value
+        for name, value in call.keywords.items()
+        if suggests("transform", name) and holds_code(value)
+    }
+    if transforms:
+        return unknown_dataset(m, call.site, transforms)
+    if isinstance(callee, Tensor) and callee.device.may_be_cuda:
+        cuda.use(m, call.site, "using a model or tensor that is on the GPU")
+        if not call.name:
+            return Tensor(call.site, callee.device, traits | MAYBE_MODULE)
+    return Unknown(traits=traits)
+
+
+def _is_a_loader(name: str, call: Call) -> bool:
+    has_options = "num_workers" in call.keywords and not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
+    return has_options and suggests("loader", name) and not suggests("threads", name)
+
+
+def _note_handler(m: Machine, handler: Function | Bound, site: Site) -> None:
+    if m.entry.is_program and m.policy.effects_of(m, handler) & LEADING:
+        m.log.unfinished.append(m.new_instance(site, Fact("handler"), function=handler))
+
+
+@finisher("handler")
+def _assume_an_event(m: Machine, handler: Instance) -> None:
+    """An event loop calls it once the program is set up, in this same process."""
+    call = Call(handler.site)
+    call.open = True
+    m.aside(lambda: m.call(handler.cell["function"], call))
+
+
+@hooks.identify_by_attribute.model
+def _given_a_transform(m: Machine, name: str, value: Value, site: Site) -> Instance | None:
+    return unknown_dataset(m, site, {}) if suggests("transform", name) and holds_code(value) else None
+
+
+def holds_code(value: Value) -> bool:
+    return any(isinstance(option, (Function, Instance)) for option in options(value))
+
+
+def unknown_dataset(m: Machine, site: Site, transforms: dict[str, Value]) -> Instance:
+    """Whatever takes a transform keeps it, and applies it to each item."""
+    dataset = m.new_instance(site, Fact("dataset", "unknown.dataset"), **transforms)
+    dataset.notes.used = True
+    return dataset

@@ -1,0 +1,1 @@
+"""torch: tensors, devices, modules, loaders and process groups."""

@@ -1,0 +1,204 @@
+"""Library datasets and transforms, and fetching an item from anything that a loader is given."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import partial
+
+from torchmp_lint.analysis.core import containers, names
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import Action, Serving
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import finisher, function, initialiser, keep_arguments, method
+from torchmp_lint.analysis.core.values import (
+    FROM_INDEX,
+    MAYBE_MODULE,
+    NONE,
+    SMALL,
+    UNKNOWN,
+    Bound,
+    Container,
+    Function,
+    Instance,
+    Sequence,
+    Tensor,
+    Unknown,
+    Value,
+    has_tensor,
+    instances,
+    join_all,
+    options,
+    some_of,
+)
+from torchmp_lint.analysis.models.torch import cuda
+from torchmp_lint.analysis.processes.children import default_method
+from torchmp_lint.analysis.processes.pickling import contents
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax.places import Site
+
+INDEX = Unknown("index", FROM_INDEX | SMALL)
+SAMPLE = Unknown(traits=FROM_INDEX)
+_PER_ITEM = ("loader", "transforms", "transform", "target_transform")
+
+
+def is_iterable(dataset: Instance) -> bool:
+    return bool(dataset.option("iterable")) or (
+        defines(dataset.cls, "__iter__")
+        and not defines(dataset.cls, "__getitem__")
+        and dataset.kind != "dataset"
+    )
+
+
+def fetch(m: Machine, dataset: Value, site: Site) -> Value:
+    """One item, as a loader would get it."""
+
+    def one(option: Value) -> Value:
+        if not isinstance(option, Instance):
+            return m.item(option, INDEX, site)
+        if is_iterable(option):
+            m.signal(site, Action.STREAMED, option)
+            return m.iterate(option, site).element
+        if defines(option.cls, "__getitems__"):
+            return m.iterate(
+                m.invoke(option, "__getitems__", site, m.new_sequence(site, some_of([INDEX]))), site
+            ).element
+        return m.item(option, INDEX, site)
+
+    choices = [option for option in options(dataset) if option != NONE]
+    return (
+        one(choices[0]) if len(choices) == 1 else m.either(*(partial(one, choice) for choice in choices))
+    ) or UNKNOWN
+
+
+def adopt(m: Machine, dataset: Value, collate: Value | None = None) -> list[Instance]:
+    """Mark what a loader holds as being in use, and watch its attributes."""
+    held = [
+        parcel.value for parcel in contents(m, {"dataset": dataset, "collate_fn": collate}, pickled=False)
+    ]
+    adopted = [value for value in held if isinstance(value, Instance)]
+    for instance in adopted:
+        if instance.kind == "dataset" or instance.is_module:
+            instance.notes.used = True
+        instance.watched = instance.cls is not None
+    return adopted
+
+
+@finisher("dataset")
+def _assume_a_loader(m: Machine, dataset: Instance) -> None:
+    # Wait for any dataset that wraps this one, so that both are seen together.
+    if not dataset.notes.waited:
+        dataset.notes.waited = True
+        m.log.unfinished.insert(0, dataset)
+        return
+    adopt(m, dataset)
+    with m.within(serving=Serving(dataset, None), forward=None):
+        m.signal(dataset.site, Action.ASSUMED_LOADER, dataset, default_method(m).text)
+        m.aside(lambda: fetch(m, dataset, dataset.site))
+
+
+@initialiser("dataset transform")
+def _keep(m: Machine, instance: Instance, call: Call) -> None:
+    keep_arguments(m, instance, call)
+    instance.notes.given = tuple(
+        name for name in instance.cell if name in call.named(instance.fact) or str(name).startswith("<")
+    )
+    if resource := instance.option("holds"):
+        m.store.write(
+            instance, "env", m.call(names.external(m, resource), Call(call.site, keywords={"lock": NONE}))
+        )
+
+
+def _given(instance: Instance) -> list[tuple[Hashable, Value]]:
+    return [(name, instance.cell[name]) for name in instance.notes.given if name in instance.cell]
+
+
+@method("dataset", "__getitem__ __iter__")
+def _library_item(m: Machine, dataset: Instance, call: Call) -> Value:
+    site = call.site
+    parts = [
+        m.invoke(dataset, hook, site, INDEX)
+        for hook in dataset.option("hooks") or ()
+        if defines(dataset.cls, hook)
+    ]
+    for _, value in _given(dataset):
+        inner = containers.stored(value).element if isinstance(value, Sequence) else value
+        if sources := [source for source in instances(inner) if _is_dataset(source)]:
+            parts.append(fetch(m, join_all(sources), site))
+        elif has_tensor(value):
+            parts.append(m.item(value, INDEX, site))
+    sample = join_all(parts) if parts else SAMPLE
+    for name, value in dataset.cell.copy().items():
+        if name in _PER_ITEM or (str(name).startswith("<") and _is_callable(value)):
+            sample = _apply(m, value, sample, site)
+    return m.new_sequence(site, some_of([sample]), "iterator") if call.name == "__iter__" else sample
+
+
+@method("dataset", "__add__")
+def _concatenate(m: Machine, dataset: Instance, call: Call) -> Value:
+    parts = m.new_tuple(call.site, dataset, call.first)
+    return m.call(names.external(m, "torch.utils.data.ConcatDataset"), Call(call.site, parts))
+
+
+@method("dataset", "__len__")
+def _library_length(m: Machine, dataset: Instance, call: Call) -> Value:
+    for name, value in _given(dataset):
+        inner = containers.stored(value).element if isinstance(value, Sequence) else value
+        for source in instances(inner):
+            if name == "datasets" and defines(source.cls, "__len__"):
+                m.invoke(source, "__len__", call.site)
+    return UNKNOWN
+
+
+def _is_dataset(instance: Instance) -> bool:
+    return instance.kind == "dataset" or (defines(instance.cls, "__getitem__") and not instance.is_module)
+
+
+def _is_callable(value: Value) -> bool:
+    return any(
+        isinstance(option, (Function, Bound))
+        or (
+            isinstance(option, Instance)
+            and (
+                option.kind in ("transform", "partial") or option.is_module or defines(option.cls, "__call__")
+            )
+        )
+        for option in options(value)
+    )
+
+
+def _apply(m: Machine, steps: Value, sample: Value, site: Site) -> Value:
+    for option in options(steps):
+        for step in containers.stored(option).values if isinstance(option, Container) else (option,):
+            if _is_callable(step):
+                sample = m.call(step, Call(site, sample))
+    return sample
+
+
+@method("transform", "__call__")
+def _transform(m: Machine, transform: Instance, call: Call) -> Value:
+    sample = call.first
+    for hook in transform.option("hooks") or ():
+        sample = m.invoke(transform, hook, call.site, sample)
+    for _, value in _given(transform):
+        sample = _apply(m, value, sample, call.site)
+    device = (
+        cuda.as_device(m, transform.cell.get("device"), certain=True) if transform.option("moves") else None
+    )
+    if device and device.may_be_cuda:
+        cuda.transfer(m, transform.site, device, "this transform")
+        return Tensor(transform.site, device, MAYBE_MODULE)
+    return sample if isinstance(sample, Tensor) else SAMPLE
+
+
+@function("random_split")
+def _random_split(m: Machine, fact: Fact, call: Call) -> Value:
+    subset = m.call(
+        names.external(m, "torch.utils.data.Subset"),
+        Call(call.site, call.named(fact).get("dataset", UNKNOWN)),
+    )
+    return m.new_sequence(call.site, some_of([subset], 2))
+
+
+@function("collate")
+def _default_collate(m: Machine, fact: Fact, call: Call) -> Value:
+    return m.iterate(call.first, call.site).element

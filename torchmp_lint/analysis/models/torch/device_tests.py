@@ -1,0 +1,39 @@
+"""What a program has found out when it compares two devices."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.values import MOVED, NONE, Instance
+from torchmp_lint.analysis.models.torch.tensor_math import as_tensor
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax import ir
+
+
+@hooks.assume_equal.model
+def _narrow_device(m: Machine, left: ir.Expr, right: ir.Expr) -> None:
+    """What it means that the two are equal, if they are devices."""
+    if isinstance(right, ir.Literal):
+        asked = left.base if isinstance(left, ir.Attribute) and left.name == "type" else left
+        if (
+            right.value == "cpu"
+            and isinstance(asked, (ir.Name, ir.Attribute))
+            and suggests("device_itself", asked.name)
+        ):
+            m.context = m.context._replace(on_cpu=True)
+    elif m.context.forward:
+        for subject in filter(None, map(_whose_device, (left, right))):
+            owner = m.evaluate(subject.base)
+            if isinstance(owner, Instance) and (tensor := as_tensor(owner.cell.get(subject.name, NONE))):
+                m.store.write(owner, subject.name, replace(tensor, traits=tensor.traits | MOVED, stray=None))
+
+
+def _whose_device(node: ir.Expr) -> ir.Attribute | None:
+    """The `self.name` in `self.name.device` or `self.name.data.type()`."""
+    node = node.callee if isinstance(node, ir.Call) and not node.args else node
+    if not (isinstance(node, ir.Attribute) and node.name in ("device", "type", "get_device")):
+        return None
+    node = node.base.base if isinstance(node.base, ir.Attribute) and node.base.name == "data" else node.base
+    return node if isinstance(node, ir.Attribute) and isinstance(node.base, ir.Name) else None

@@ -1,0 +1,197 @@
+"""`DataLoader`: when its workers start, what they are sent, and what they run."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import Action, Boundary, Iteration, Serving
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.process_state import FORK_SAFE
+from torchmp_lint.analysis.core.registry import (
+    attribute,
+    finisher,
+    function,
+    has_method,
+    initialiser,
+    keep_arguments,
+    method,
+)
+from torchmp_lint.analysis.core.values import (
+    ANYTHING,
+    FALSE,
+    NONE,
+    NUMBER,
+    OPTIONAL,
+    TRUE,
+    UNKNOWN,
+    Const,
+    Container,
+    Instance,
+    Tensor,
+    Unknown,
+    Value,
+    instances,
+    integer,
+    join_all,
+    options,
+    some_of,
+    traits_of,
+)
+from torchmp_lint.analysis.models.torch import cuda, datasets
+from torchmp_lint.analysis.processes import children
+from torchmp_lint.analysis.processes.pickling import contents
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax.places import Site
+
+_SENT_TO_WORKERS = ("dataset", "collate_fn", "worker_init_fn")
+
+
+def worker_count(loader: Instance) -> int | None:
+    """The most workers that a loader may have, or `None` if that is unknown, which counts as several."""
+    switch = loader.option("threads_if")
+    if switch and truth(loader.cell.get(switch, FALSE)) is not False:
+        return 0
+    counts = [
+        integer(option) for option in options(loader.cell.get("num_workers", Const(0))) if option != NONE
+    ]
+    return None if None in counts else max((count or 0 for count in counts), default=0)
+
+
+def switches_workers_off(loader: Instance | None) -> bool:
+    """Whether the program itself sets `num_workers=0` on some path, most likely the one that needs it."""
+    counts = options(loader.cell.get("num_workers", NONE)) if loader and loader.kind == "loader" else ()
+    if loader is None or len(counts) < 2 or Const(0) not in counts:
+        return False
+    # An option's default of 0 is no such path, unless the dataset too depends on the path.
+    return len(options(loader.cell.get("dataset", NONE))) > 1 or not traits_of(join_all(counts)) & OPTIONAL
+
+
+def may(loader: Instance, option: str) -> bool:
+    return truth(loader.cell.get(option, FALSE)) is not False
+
+
+@initialiser("loader")
+def _loader(m: Machine, loader: Instance, call: Call) -> None:
+    keep_arguments(m, loader, call)
+    loader.notes.ready = True
+    if (call.open or call.extra) and "num_workers" not in loader.cell:
+        m.store.write(loader, "num_workers", Unknown("num_workers"))
+    if may(loader, "shuffle"):
+        _measure(m, loader, call.site)
+
+
+@attribute("loader", "num_workers")
+def _workers_left_out(m: Machine, loader: Instance, site: Site) -> Value:
+    return Const(0) if loader.notes.ready else Unknown("num_workers")
+
+
+@method("loader", "__len__")
+def _length(m: Machine, loader: Instance, call: Call) -> Value:
+    _measure(m, loader, call.site)
+    return NUMBER
+
+
+def _measure(m: Machine, loader: Instance, site: Site) -> None:
+    # The parent asks for the length, and that is enough to open a lazy handle.
+    for dataset in instances(loader.cell.get("dataset")):
+        if not datasets.is_iterable(dataset) and (
+            defines(dataset.cls, "__len__") or has_method(dataset, "__len__")
+        ):
+            m.invoke(dataset, "__len__", site)
+
+
+@method("loader", "__iter__")
+def _iterate(m: Machine, loader: Instance, call: Call) -> Value:
+    iterate(m, loader, call.site, managed=loader.notes.managed)
+    return m.new_sequence(call.site, ANYTHING, "iterator")
+
+
+def iterate(m: Machine, loader: Instance, site: Site, *, managed: bool) -> None:
+    """`managed` means that a framework owns the loop."""
+    iterated = m.context.iterated
+    m.emit(Iteration(site, loader, iterated if iterated and iterated[:2] == site[:2] else None, managed))
+    _run(m, loader, site, seen=True)
+
+
+def held_in(given: Value) -> list[Instance]:
+    """The loaders that a framework is given, alone or in a container."""
+    values = (
+        containers.stored(each).element if isinstance(each, Container) else each for each in options(given)
+    )
+    return [loader for value in values for loader in instances(value, "loader")]
+
+
+def consume(m: Machine, given: Value, site: Site) -> None:
+    """Iterate the loaders in `given`, as a framework's own loop does."""
+    for loader in held_in(given):
+        iterate(m, loader, site, managed=True)
+
+
+@finisher("loader")
+def _assume_iterated(m: Machine, loader: Instance) -> None:
+    _run(m, loader, loader.site, seen=False)
+
+
+def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
+    loader.notes.used = True
+    runs = loader.notes.runs.count(m.context.process)
+    is_reimport = m.context.process.kind == "reimport"
+    if not loader.notes.ready or (runs >= m.policy.loader_runs and not is_reimport):
+        return
+    loader.notes.runs += (m.context.process,)
+    cell, workers = loader.cell, worker_count(loader)
+    dataset = cell.get("dataset", UNKNOWN)
+    choice = children.chosen_method(cell.get("multiprocessing_context"), loader.site)
+    for instance in datasets.adopt(m, dataset, cell.get("collate_fn")):
+        m.signal(loader.site, Action.LOADED, instance)
+    m.signal(loader.site, Action.LOADER, loader, (choice or children.default_method(m)).text)
+    if workers == 0:
+        if not is_reimport and not runs:
+            _serve(m, loader, None)
+        return
+    boundary = Boundary("loader", "the loader", loader.site, loader, workers)
+    started = children.start(
+        m, boundary, site, choice, {name: cell.get(name) for name in _SENT_TO_WORKERS}, seen=seen
+    )
+    started.inherited[FORK_SAFE["torch"]] = TRUE
+    children.run_in_child(m, started, lambda: _serve(m, loader, boundary))
+    _measure(m, loader, site)
+    if truth(cell.get("pin_memory", FALSE)) and m.host.has_cuda:
+        cuda.start(m, loader.site, "a loader with `pin_memory=True`")
+
+
+def _serve(m: Machine, loader: Instance, boundary: Boundary | None) -> Value:
+    cell, site = loader.cell, loader.site
+    dataset = cell.get("dataset", UNKNOWN)
+    if boundary and cell.get("worker_init_fn", NONE) != NONE:
+        m.call(cell["worker_init_fn"], Call(site, NUMBER))
+    returns = [site]
+    with m.within(serving=Serving(dataset, loader), forward=None, loops=(), iterated=None, returns=returns):
+        batch = datasets.fetch(m, dataset, site)
+        if cell.get("collate_fn", NONE) != NONE:
+            is_batched = cell.get("batch_size") != NONE or "batch_sampler" in cell
+            batch = m.call(
+                cell["collate_fn"],
+                Call(site, m.new_sequence(site, some_of([batch])) if is_batched else batch),
+            )
+        elif cuda.default_device(m).may_be_cuda and not isinstance(batch, Tensor):
+            cuda.use(m, site, "collating labels on the default device")
+        made_at = returns[-1]
+        if may(loader, "pin_memory"):
+            values = (parcel.value for parcel in contents(m, {"batch": batch}, pickled=False))
+            if any(isinstance(value, Tensor) and value.device.may_be_cuda for value in values):
+                m.signal(site, Action.PINS_CUDA_BATCH, loader)
+    if boundary:
+        children.send(m, boundary, made_at, "batch", {"batch": batch}, None)
+    return NONE
+
+
+@function("worker_info")
+def _worker_info(m: Machine, fact: Fact, call: Call) -> Value:
+    m.signal(call.site, Action.WORKER_INFO)
+    boundary = m.context.process.boundary
+    if m.context.process.kind == "worker" and boundary and boundary.subject:
+        dataset = boundary.subject.cell.get("dataset", UNKNOWN)
+        return m.new_instance(call.site, None, dataset=dataset, id=NUMBER, num_workers=NUMBER, seed=NUMBER)
+    return UNKNOWN if m.context.serving and m.context.serving.loader is None else NONE

@@ -1,0 +1,199 @@
+"""`nn.Module` and torch's layers: their weights, their device and what they register."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import attribute, function, initialiser, method
+from torchmp_lint.analysis.core.values import (
+    BUFFER,
+    CPU,
+    CUDA,
+    DEVICE,
+    FALSE,
+    NEEDS_GRAD,
+    NON_LEAF,
+    NONE,
+    NUMBER,
+    OTHERS,
+    PARAMETER,
+    REPLICA,
+    SOME_DIMENSIONS,
+    TRUE,
+    UNKNOWN,
+    Container,
+    Device,
+    External,
+    Instance,
+    Items,
+    Key,
+    Sequence,
+    Tensor,
+    Unknown,
+    Value,
+    constant,
+    instances,
+    integer,
+    options,
+    some_of,
+)
+from torchmp_lint.analysis.models.torch import cuda, placement, tensor_attributes
+from torchmp_lint.analysis.models.torch.tensor_math import as_tensor
+from torchmp_lint.analysis.models.torch.tensor_methods import destination
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax.places import Site
+
+ANY_MODULE = "module layer module_container data_parallel ddp"
+CHILDREN, HOOKS = Key("children"), Key("hooks")
+
+
+def tree(module: Instance) -> Iterator[Instance]:
+    """A module and those registered under it."""
+    waiting, seen = [module], {module}
+    while waiting:
+        yield (current := waiting.pop())
+        for key, value in current.cell.items():
+            held = (
+                containers.stored(value).element
+                if key is CHILDREN and isinstance(value, Container)
+                else value
+            )
+            for child in instances(held.element if isinstance(held, Items) else held):
+                if child.is_module and child not in seen:
+                    seen.add(child)
+                    waiting.append(child)
+
+
+def has_parameters(module: Instance) -> bool:
+    return any(part.option("weights") or part.notes.parameter_origins for part in tree(module))
+
+
+def device_of(module: Instance) -> Device:
+    devices = [option for option in options(module.cell.get(DEVICE, CPU)) if isinstance(option, Device)]
+    return cuda.worst(devices)
+
+
+def is_on_cuda(module: Instance) -> bool:
+    return device_of(module).may_be_cuda
+
+
+@initialiser("module data_module")
+def _module(m: Machine, module: Instance, call: Call) -> None:
+    """`nn.Module.__init__` sets up nothing that the analysis keeps."""
+
+
+@initialiser("layer")
+def _layer(m: Machine, layer: Instance, call: Call) -> None:
+    sides = [integer(side) for side in call.args[:2]]
+    if layer.fact and layer.fact.short_name == "from_pretrained":
+        tensor_attributes.set_attribute(
+            m, "requires_grad", TRUE if call.keywords.get("freeze") == FALSE else FALSE
+        )
+    is_plain = FALSE in (call.keywords.get("affine"), call.keywords.get("elementwise_affine"))
+    if is_plain and layer.fact and "Batch" not in layer.fact.name:
+        layer.fact = replace(layer.fact, options={})
+    known = [side for side in sides if side]
+    layer.notes.size = math.prod(known) if known and len(known) == len(sides) else None
+    device = cuda.as_device(m, call.keywords.get("device"), certain=True) or cuda.default_device(m)
+    if device.may_be_cuda and layer.option("weights"):
+        m.store.write(layer, DEVICE, device)
+        cuda.use(m, call.site, "building a layer on the GPU")
+
+
+@attribute("layer", "weight bias")
+def weight_of(m: Machine, module: Instance, site: Site) -> Value:
+    size = max((part.notes.size or 0 for part in tree(module)), default=0) or None
+    weight = Tensor(site, device_of(module), PARAMETER | BUFFER | NEEDS_GRAD, SOME_DIMENSIONS, size, True)
+    return placement.read(m, module, weight)
+
+
+@attribute(ANY_MODULE, "device")
+def _device_attribute(m: Machine, module: Instance, site: Site) -> Value:
+    return REPLICA if m.context.forward else tensor_attributes.attribute(m, Unknown("model"), "device")
+
+
+@method(ANY_MODULE, "to cuda cpu")
+def _move(m: Machine, module: Instance, call: Call) -> Value:
+    device = CPU if call.name == "cpu" else destination(m, call)
+    if call.name == "cuda":
+        device = device if device and device.kind == "cuda" else CUDA
+    if device and device != REPLICA:
+        for part in tree(module):
+            m.store.write(part, DEVICE, device)
+        if module.kind != "layer" or module.option("weights"):
+            cuda.transfer(m, call.site, device, f"`.{call.name}()`", names_cuda=call.name == "cuda")
+    return module
+
+
+@method(ANY_MODULE, "half float double bfloat16 share_memory apply type to_empty")
+def _same_module(m: Machine, module: Instance, call: Call) -> Value:
+    return module
+
+
+@method(ANY_MODULE, "eval train")
+def _set_mode(m: Machine, module: Instance, call: Call) -> Value:
+    mode = FALSE if call.name == "eval" else call.get(0, "mode") or TRUE
+    for part in tree(module):
+        if part.cls:
+            m.store.write(part, "training", mode)
+    return module
+
+
+@method(ANY_MODULE, "requires_grad_")
+def _freeze(m: Machine, module: Instance, call: Call) -> Value:
+    tensor_attributes.set_attribute(m, "requires_grad", call.first if call.values else TRUE)
+    return module
+
+
+@method(ANY_MODULE, "parameters buffers named_parameters named_buffers state_dict")
+def _weights(m: Machine, module: Instance, call: Call) -> Value:
+    weight = weight_of(m, module, call.site)
+    if call.name == "state_dict":
+        return m.new_dictionary(call.site, {OTHERS: some_of([m.attribute(weight, "data", call.site)], 1)})
+    element = m.new_tuple(call.site, NUMBER, weight) if call.name.startswith("named") else weight
+    return m.new_sequence(call.site, some_of([element], 2), "generator")
+
+
+@method(ANY_MODULE, "register_buffer register_parameter add_module register_module")
+def _register(m: Machine, module: Instance, call: Call) -> Value:
+    name, value = (
+        call.get(0, "name") or UNKNOWN,
+        call.get(1) or call.keywords.get("tensor") or call.keywords.get("module") or UNKNOWN,
+    )
+    if call.name == "register_buffer":
+        module.notes.buffers |= {constant(name)}
+        tensor = as_tensor(value) or Tensor(call.site, CPU)
+        value = value if value == NONE else replace(tensor, traits=tensor.traits | BUFFER, stray=None)
+    if isinstance(children := module.cell.get(CHILDREN), Sequence) and instances(value):
+        containers.append(m, children, Items((value,)), call.site)
+    m.call(External("builtins.setattr"), Call(call.site, module, name, value))
+    return NONE
+
+
+@method(
+    ANY_MODULE,
+    "register_forward_hook register_forward_pre_hook register_backward_hook register_full_backward_hook",
+)
+def _add_hook(m: Machine, module: Instance, call: Call) -> Value:
+    hook = m.new_instance(call.site, Fact("hook"), function=call.first)
+    earlier = [module.cell[HOOKS]] if HOOKS in module.cell else []
+    m.store.write(module, HOOKS, m.new_tuple(call.site, hook, *earlier))
+    return hook
+
+
+@method("hook", "remove __exit__")
+def _remove_hook(m: Machine, hook: Instance, call: Call) -> Value:
+    m.store.write(hook, "function", NONE)
+    return NONE
+
+
+@function("weight_norm")
+def _weight_norm(m: Machine, fact: Fact, call: Call) -> Value:
+    # The weight becomes a plain attribute that is computed from two parameters.
+    for layer in instances(call.first, "layer"):
+        m.store.write(layer, "weight", Tensor(call.site, CPU, NON_LEAF | BUFFER, SOME_DIMENSIONS))
+    return call.first

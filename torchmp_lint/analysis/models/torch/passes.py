@@ -1,0 +1,181 @@
+"""Passes through a module: those that the program makes, and one for a module that it never calls."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.definitions import find
+from torchmp_lint.analysis.core.events import LooseCall, Pass
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import finisher, method
+from torchmp_lint.analysis.core.values import (
+    CPU,
+    FROM_INPUT,
+    NONE,
+    ON_REPLICA,
+    OTHERS,
+    OUTPUT,
+    REPLICA,
+    SMALL,
+    Container,
+    Dictionary,
+    Function,
+    Instance,
+    Sequence,
+    Tensor,
+    Unknown,
+    Value,
+    join,
+    join_all,
+    options,
+    traits_of,
+)
+from torchmp_lint.analysis.models.torch import threads
+from torchmp_lint.analysis.models.torch.modules import ANY_MODULE, device_of, is_on_cuda, tree, weight_of
+from torchmp_lint.analysis.models.torch.tensor_math import as_tensor, combine
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax import ir
+
+INPUT = ON_REPLICA | FROM_INPUT
+
+
+@method(ANY_MODULE, "__call__")
+def _call(m: Machine, module: Instance, call: Call) -> Value:
+    context = m.context
+    fetched = m.passes.fetched.pop(module, None)
+    if fetched and context.forward and call.node:
+        m.emit(LooseCall(call.site, module, *fetched))
+    if context.forward or context.serving:
+        # If the input was lost on the way here, the module still gets a pass of its own at the end.
+        if (
+            context.serving
+            or not call.values
+            or any(traits_of(v) & ON_REPLICA or isinstance(v, Container) for v in call.values)
+        ):
+            module.notes.used = True
+        return m.call_method(module, "forward", call)
+    module.notes.used = True
+    if m.passes.are_skipped and module.cls:
+        return Tensor(call.site, device_of(module), OUTPUT)
+    inputs = call.with_args(*(_as_input(m, value) for value in call.args))
+    inputs.keywords = {name: _as_input(m, value) for name, value in call.keywords.items()}
+    inputs.extra = call.extra and _as_input(m, call.extra)
+    with m.within(forward=Pass(module, m.store.tick())):
+        result = m.call_method(module, "forward", inputs)
+    return join_all(_as_output(option, module) for option in options(result))
+
+
+def _as_input(m: Machine, value: Value, depth: int = 0) -> Value:
+    def convert(option: Value) -> Value:
+        if isinstance(option, Tensor):
+            return replace(option, traits=option.traits | INPUT, stray=None)
+        if (
+            isinstance(option, Unknown)
+            and not option.traits & SMALL
+            and not suggests("plain_parameter", option.hint)
+        ):
+            return Unknown(option.hint, option.traits | INPUT)
+        if isinstance(option, Sequence) and depth < 2 and not option.produce:
+            items = containers.stored(option)
+            return m.new_sequence(
+                option.site,
+                replace(items, values=tuple(_as_input(m, item, depth + 1) for item in items.values)),
+                option.kind,
+            )
+        if isinstance(option, Dictionary) and depth < 2 and OTHERS not in option.cell:
+            return m.new_dictionary(
+                option.site,
+                {key.value: _as_input(m, item, depth + 1) for key, item in containers.entries(option)},
+            )
+        return option
+
+    return join_all(map(convert, options(value)))
+
+
+def _as_output(value: Value, module: Instance) -> Value:
+    if isinstance(value, Tensor):
+        device = device_of(module) if is_on_cuda(module) and value.traits & ON_REPLICA else value.device
+        return replace(value, device=device, traits=value.traits & ~INPUT | OUTPUT, stray=None)
+    return Unknown(traits=value.traits & ~INPUT | OUTPUT) if isinstance(value, Unknown) else value
+
+
+@finisher("module module_container layer")
+def _assume_a_pass(m: Machine, module: Instance) -> None:
+    if not (m.passes.follows_every_pass or any(map(holds_loose_values, tree(module)))):
+        return
+    # A deep model has hundreds of blocks of one class, and they are all alike.
+    if m.passes.are_skipped or not any(
+        m.first_time("assumed pass", module.cls, turn) for turn in range(m.policy.assumed_passes)
+    ):
+        return
+    for name in ("forward", "__call__", *(module.option("hooks") or ())):
+        body = find(module.cls, name) if module.cls else None
+        if body is None:
+            continue
+        call = Call(module.site)
+        if isinstance(body, Function):
+            call.keywords = {
+                p.name: _assumed_input(p, body)
+                for p in body.node.parameters[1:]
+                if p.kind in ("plain", "keyword")
+            }
+        if not isinstance(body, Function) or any(parameter.kind == "*" for parameter in body.node.parameters):
+            call = Call(module.site)
+            call.extra = Unknown(traits=INPUT)
+        with m.within(forward=Pass(module, m.store.tick())):
+            m.aside(partial(m.call_method, module, name, call))
+
+
+def holds_loose_values(module: Instance) -> bool:
+    """Whether a plain attribute holds a tensor, or a container of tensors or modules."""
+
+    def is_loose(value: Value, depth: int) -> bool:
+        if isinstance(value, Container):
+            return depth < 3 and any(
+                is_loose(item, depth + 1) for item in options(containers.stored(value).element)
+            )
+        if isinstance(value, Tensor):
+            return depth > 0 or value.stray is not None
+        return depth > 0 and isinstance(value, Instance) and value.is_module
+
+    return any(
+        is_loose(option, 0)
+        for name, value in module.cell.items()
+        if isinstance(name, str)
+        for option in options(value)
+    )
+
+
+def _assumed_input(parameter: ir.Parameter, body: Function) -> Value:
+    default = body.defaults.get(parameter.name)
+    is_plain = suggests("plain_type", parameter.annotation) or suggests("plain_parameter", parameter.name)
+    given: Value
+    if default not in (None, NONE) or (is_plain and not suggests("tensor_type", parameter.annotation)):
+        given = Unknown(parameter.name, SMALL)
+    else:
+        given = REPLICA if suggests("device_itself", parameter.name) else Unknown(parameter.name, INPUT)
+    return join(default, given) if default else given
+
+
+@method("layer", "forward")
+def _layer_forward(m: Machine, layer: Instance, call: Call) -> Value:
+    parallel, size = layer.option("parallel"), layer.notes.size
+    weights = (
+        [replace(weight, size=None)]
+        if layer.option("weights") and (weight := as_tensor(weight_of(m, layer, call.site)))
+        else []
+    )
+    result = combine(m, call.site, [*call.values, *weights], needs_dimensions=bool(weights))
+    is_large = (
+        size is None or size >= threads.PARALLEL_PRODUCT or (result.size or 0) >= threads.PARALLEL_PRODUCT
+    )
+    if result.device == CPU and (parallel == "always" or (parallel and is_large)):
+        threads.note_work(m, call.site, "torch", "a forward pass")
+    return replace(result, size=None) if weights else result
+
+
+@method("module", "forward")
+def _inherited_forward(m: Machine, module: Instance, call: Call) -> Value:
+    return Unknown(traits=INPUT if m.context.forward else 0)

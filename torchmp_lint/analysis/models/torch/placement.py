@@ -1,0 +1,101 @@
+"""What a module's attributes are to `.to()` and DataParallel: registered, or left where they were made."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.values import (
+    BUFFER,
+    DEVICE,
+    ITEMS,
+    MOVED,
+    NEEDS_GRAD,
+    ON_REPLICA,
+    PARAMETER,
+    Container,
+    Device,
+    Instance,
+    Items,
+    Slot,
+    Tensor,
+    Union,
+    Value,
+    join_all,
+)
+
+_MOVERS = ("to", "cuda", "_apply")
+
+
+@hooks.stored_in_module.model
+def stored(m: Machine, slot: Slot, value: Value) -> Value:
+    if isinstance(value, Union):
+        return join_all(stored(m, slot, option) for option in value.options)
+    if isinstance(value, Instance):
+        value.registered = True
+    if not isinstance(value, Tensor):
+        return value
+    notes = slot.owner.notes
+    if value.traits & PARAMETER:
+        m.passes.weights_frozen = m.passes.weights_frozen or (
+            slot.owner.kind == "layer" and not value.traits & NEEDS_GRAD
+        )
+        notes.parameter_origins |= {value.origin}
+        return value
+    if value.traits & BUFFER or slot.name in notes.buffers:
+        return replace(value, traits=value.traits | BUFFER, stray=None)
+    if m.context.forward or (m.context.serving and not notes.constructing):
+        return value
+    # What is set from outside, such as a hidden state before each epoch, is the caller's to place.
+    earlier = slot.owner.cell.get(slot.name)
+    if (
+        isinstance(earlier, Tensor)
+        and earlier.stray
+        and m.frame.function
+        and m.frame.function.name in _MOVERS
+    ):
+        # An override that moves it is no repair: replicas are made without calling that.
+        return replace(value, stray=earlier.stray)
+    is_made_here = m.frame.receiver is slot.owner and value.origin[:2] == slot.target[:2]
+    return replace(value, stray=slot if notes.constructing or is_made_here else None)
+
+
+@hooks.is_handed_in.model
+def is_handed_in(m: Machine, slot: Slot, container: Container) -> bool:
+    """Whether code outside a module gives it tensors, which, like a single one, are that code's to place."""
+    items = container.cell.get(ITEMS)
+    is_outside = m.frame.receiver is not slot.owner and not slot.owner.notes.constructing
+    holds_tensors = isinstance(items, Items) and any(isinstance(item, Tensor) for item in items.values)
+    return slot.owner.is_module and is_outside and holds_tensors
+
+
+@hooks.read_from_module.model
+def read(m: Machine, module: Instance, value: Value) -> Value:
+    if isinstance(value, Union):
+        return join_all(read(m, module, option) for option in value.options)
+    if not isinstance(value, Tensor) or not value.traits & (PARAMETER | BUFFER):
+        return value
+    device = module.cell.get(DEVICE)
+    traits = value.traits | ON_REPLICA if m.context.forward else value.traits
+    traits &= ~NEEDS_GRAD if m.passes.weights_frozen else traits
+    return replace(value, device=device if isinstance(device, Device) else value.device, traits=traits)
+
+
+@hooks.taken_from.model
+def taken_from(m: Machine, container: Container, value: Value) -> Value:
+    """`value` as it comes out of a container, which may be a plain attribute of some object."""
+    slot = container.holder
+    if slot is None:
+        return value
+    if isinstance(value, Union):
+        return join_all(taken_from(m, container, option) for option in value.options)
+    if isinstance(value, Container):
+        value.holder = value.holder or slot
+    elif m.context.forward and slot.owner.is_module:
+        if isinstance(value, Instance) and value.is_module:
+            m.passes.fetched[value] = slot, container
+        elif isinstance(value, Tensor) and not value.traits & (ON_REPLICA | MOVED | BUFFER):
+            is_registered = value.origin in slot.owner.notes.parameter_origins
+            return value if is_registered else replace(value, stray=slot)
+    return value

@@ -1,0 +1,204 @@
+"""What computing with tensors gives: a device, a gradient, a rough shape, and any clash of devices."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core.events import Mix
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.process_state import GRAD_ENABLED
+from torchmp_lint.analysis.core.values import (
+    ARRAY,
+    BUFFER,
+    CPU,
+    FALSE,
+    FOREIGN,
+    INHERITED,
+    ITEMS,
+    KEPT_ON_CPU,
+    MAYBE_MODULE,
+    MOVED,
+    NEEDS_GRAD,
+    NON_LEAF,
+    NONE,
+    ON_REPLICA,
+    OUTPUT,
+    PARAMETER,
+    SMALL,
+    SOME_DIMENSIONS,
+    UNKNOWN,
+    VIEW,
+    WAS_PARAMETER,
+    Const,
+    External,
+    Items,
+    Sequence,
+    SliceValue,
+    Tensor,
+    Union,
+    Unknown,
+    Value,
+    constant,
+    has_tensor,
+    options,
+    traits_of,
+)
+from torchmp_lint.analysis.models.torch import cuda, threads
+from torchmp_lint.syntax.places import Site
+
+
+def as_tensor(value: Value) -> Tensor | None:
+    """The one tensor that stands for all that a value may be."""
+    if isinstance(value, Tensor):
+        return value
+    tensors = [option for option in options(value) if isinstance(option, Tensor)]
+    if not tensors:
+        return None
+    chosen = next((tensor for tensor in tensors if tensor.stray), tensors[0])
+    traits, device = traits_of(value), cuda.worst([tensor.device for tensor in tensors])
+    # Moved on one path means moved where needed. A CPU tensor beside a registered one is a stand-in for it.
+    is_stand_in = traits & (PARAMETER | BUFFER) and not chosen.device.may_be_cuda
+    is_placed = traits & MOVED or is_stand_in or (traits & ON_REPLICA and not traits & PARAMETER)
+    if chosen.stray and not is_placed:
+        return chosen
+    return replace(chosen, device=device, traits=traits, stray=None)
+
+
+def grad_enabled(m: Machine) -> bool:
+    if m.context.grad_enabled is not None:
+        return m.context.grad_enabled
+    return FALSE not in options(m.state.cell.get(GRAD_ENABLED, NONE))
+
+
+def _flattened(values: list[Value]) -> list[Value]:
+    flat: list[Value] = []
+    for value in values:
+        items = value.cell.get(ITEMS) if isinstance(value, Sequence) else None
+        if isinstance(value, Sequence) and isinstance(items, Items):
+            slot = value.holder if value.holder and value.holder.owner.is_module else None
+            flat += [
+                replace(v, stray=slot)
+                if slot and isinstance(v, Tensor) and not v.traits & (ON_REPLICA | MOVED | PARAMETER)
+                else v
+                for v in items.values
+            ]
+        else:
+            flat.append(value)
+    return flat
+
+
+def combine(
+    m: Machine,
+    site: Site,
+    values: list[Value],
+    *,
+    parallel: str | None = None,
+    needs_dimensions: bool = False,
+    differentiable: bool = True,
+) -> Tensor:
+    """The result of an operation on `values`, taken to keep their broadcast shape."""
+    operands = _flattened(values)
+    tensors = [tensor for value in operands if (tensor := as_tensor(value))]
+    unknowns = [
+        value for value in operands if not has_tensor(value) and not isinstance(value, (Const, External))
+    ]
+    traits = traits_of(Union((*tensors, *unknowns)))
+    device = cuda.worst([tensor.device for tensor in tensors])
+    if device.may_be_cuda:
+        cuda.use(m, site, "computing with a CUDA tensor")
+    size = max((tensor.size or 0 for tensor in tensors), default=0) or None
+    if device == CPU and _is_parallel(parallel, size):
+        threads.note_work(
+            m,
+            site,
+            "torch",
+            "a matrix product"
+            if parallel == "large"
+            else "work on a large tensor"
+            if not parallel
+            else "this call",
+        )
+    strays = [tensor for tensor in tensors if tensor.stray]
+    placed = [
+        value for value in (*tensors, *unknowns) if traits_of(value) & ON_REPLICA and value not in strays
+    ]
+    if placed:
+        for tensor in strays:
+            if tensor.device.may_be_cuda or tensor.ndim or (needs_dimensions and tensor.ndim is None):
+                report_mix(m, site, tensor)
+    result_traits = traits & (INHERITED | MOVED | WAS_PARAMETER)
+    if differentiable and traits & (NEEDS_GRAD | NON_LEAF) and grad_enabled(m):
+        result_traits |= NON_LEAF
+    dimensions = [tensor.ndim for tensor in tensors]
+    ndim = (
+        SOME_DIMENSIONS if needs_dimensions else max((n for n in dimensions if n is not None), default=None)
+    )
+    if None in dimensions or any(not traits_of(value) & SMALL for value in unknowns):
+        ndim = SOME_DIMENSIONS if ndim else None
+    floating = (
+        next((tensor.floating for tensor in tensors if tensor.floating is not None), None)
+        if differentiable
+        else False
+    )
+    return Tensor(
+        site, device, result_traits, ndim, size, floating, strays[0].stray if strays and not placed else None
+    )
+
+
+@hooks.operate_on_tensors.model
+def _operate(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
+    if operator == "@":
+        return combine(m, site, [left, right], parallel="large", needs_dimensions=True)
+    return combine(m, site, [left, right], differentiable=operator not in ("==", "!=", "<", "<=", ">", ">="))
+
+
+def report_mix(m: Machine, site: Site, tensor: Tensor) -> None:
+    if tensor.traits & (OUTPUT | KEPT_ON_CPU):
+        return
+    if (
+        m.context.forward
+        and tensor.stray
+        and m.first_time("mix", tensor.stray.target, m.context.forward.module)
+    ):
+        m.emit(Mix(site, tensor, tensor.stray))
+
+
+def _is_parallel(parallel: str | None, size: int | None) -> bool:
+    if parallel == "large":
+        return size is None or size >= threads.PARALLEL_PRODUCT
+    return parallel == "always" or (size or 0) > threads.PARALLEL_ELEMENTS
+
+
+@hooks.item_of_other.model
+def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
+    items = key.cell.get(ITEMS) if isinstance(key, Sequence) and key.kind == "tuple" else None
+    keys = items.values if isinstance(items, Items) else (key,)
+    for part in keys:
+        stray = as_tensor(part)
+        # An index on the CPU suits any tensor; one on a GPU suits only that GPU's.
+        if stray and stray.device.may_be_cuda and traits_of(base) & ON_REPLICA:
+            report_mix(m, site, stray)
+    tensor = as_tensor(base)
+    if tensor is None or (
+        tensor.traits & MAYBE_MODULE
+        and isinstance(constant(key), str)
+        and tensor.stray is None
+        and not m.context.serving
+    ):
+        traits = traits_of(base) & (INHERITED | ARRAY | SMALL | FOREIGN) | traits_of(key) & INHERITED
+        return Unknown(name if isinstance(name := constant(key), str) else "", traits)
+    if tensor.device.may_be_cuda:
+        cuda.use(m, site, "indexing a CUDA tensor")
+    by_input = any(traits_of(part) & ON_REPLICA and not traits_of(part) & SMALL for part in keys)
+    if by_input and not tensor.traits & MAYBE_MODULE:
+        report_mix(m, site, tensor)
+    dropped = sum(not isinstance(part, SliceValue) and not has_tensor(part) and part != NONE for part in keys)
+    ndim = tensor.ndim - dropped if tensor.ndim and tensor.ndim != SOME_DIMENSIONS else None
+    if dropped < len(keys) or (len(keys) > 1 and UNKNOWN in keys) or (ndim or 0) < 0:
+        ndim = SOME_DIMENSIONS if dropped < len(keys) else None
+    grad = NON_LEAF if tensor.traits & (NEEDS_GRAD | NON_LEAF) and grad_enabled(m) else 0
+    traits = (
+        tensor.traits & (INHERITED | MOVED | MAYBE_MODULE) | traits_of(Union(keys)) & INHERITED & ~ON_REPLICA
+    )
+    return replace(tensor, origin=site, traits=traits | VIEW | grad, ndim=ndim, size=None)

@@ -1,0 +1,1 @@
+"""Children: how they start, and what is pickled on the way to them."""

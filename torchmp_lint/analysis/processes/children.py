@@ -1,0 +1,175 @@
+"""Start a child process, send it values, and run its code in the state that it would have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from torchmp_lint.analysis.core import imports
+from torchmp_lint.analysis.core.events import (
+    ALL_RANKS,
+    Boundary,
+    Context,
+    MissingName,
+    Process,
+    Reason,
+    Send,
+    Start,
+)
+from torchmp_lint.analysis.core.machine import Imports, Machine
+from torchmp_lint.analysis.core.process_state import CUDA_STARTED, METHOD_FIXED, START_METHOD, SURELY_FIXED
+from torchmp_lint.analysis.core.values import (
+    NONE,
+    TRUE,
+    UNKNOWN,
+    Class,
+    External,
+    Function,
+    Heap,
+    Mark,
+    Value,
+    constant,
+    options,
+)
+from torchmp_lint.analysis.processes.pickling import contents
+from torchmp_lint.knowledge.effects import CAUSES, LEADING
+from torchmp_lint.settings import START_METHODS
+from torchmp_lint.syntax.places import Site
+
+
+def default_method(m: Machine, site: Site | None = None) -> Mark:
+    """The default start method, marked where it was set. Using it at `site` fixes it for good."""
+    if site:
+        m.store.write(m.state, SURELY_FIXED, TRUE)
+    if site and METHOD_FIXED not in m.state.cell:
+        m.store.write(
+            m.state, METHOD_FIXED, Mark(site, "this call has already used the default start method")
+        )
+    pinned = m.state.cell.get(START_METHOD)
+    return pinned if isinstance(pinned, Mark) else Mark(m.nowhere, m.host.start_method)
+
+
+def chosen_method(choice: Value | None, site: Site) -> Mark | None:
+    """The start method that a context, or its name, stands for. Its text is empty if that is not known."""
+    for option in options(choice) if choice else ():
+        if isinstance(option, External) and option.method is not None:
+            return Mark(option.site or site, option.method)
+        if constant(option) in START_METHODS:
+            return Mark(site, constant(option))
+    # A context that is optional may well be left out.
+    leaves_default = choice is None or any(
+        isinstance(option, External) or option == NONE for option in options(choice)
+    )
+    return None if leaves_default else Mark(site, "")
+
+
+def start(
+    m: Machine,
+    boundary: Boundary,
+    site: Site,
+    choice: Mark | None,
+    payload: Mapping[str, Value | None],
+    *,
+    seen: bool = True,
+) -> Start:
+    """Record that `boundary` starts children, and hands them `payload`."""
+    method = choice or default_method(m, site if seen else None)
+    event = m.emit(
+        Start(site, boundary, method.text, None if method.site == m.nowhere else method.site, seen)
+    )
+    event.child = Process("worker" if boundary.kind == "loader" else "child", event)
+    event.held = contents(m, payload, pickled=False)
+    if method.text == "fork":
+        event.inherited = dict(m.state.cell)
+    elif method.text and m.context.process.kind != "reimport":
+        fresh = _reimport(m, boundary)
+        event.inherited = dict(fresh.state.cell)
+        if method.text == "spawn":
+            # What the import did, it did in the child itself.
+            event.inherited.pop(CUDA_STARTED, None)
+        send(m, boundary, site, "start", payload, method.text)
+    event.inherited[SURELY_FIXED] = TRUE
+    event.inherited[START_METHOD] = event.inherited[METHOD_FIXED] = Mark(method.site, method.text or "spawn")
+    return event
+
+
+def send(
+    m: Machine,
+    boundary: Boundary,
+    site: Site,
+    purpose: str,
+    payload: Mapping[str, Value | None],
+    method: str | None,
+) -> None:
+    event = m.emit(Send(site, boundary, purpose, contents(m, payload, pickled=True), method))
+    if method in ("spawn", "forkserver") and m.entry.is_program and not boundary.by_value:
+        _require_names(m, event)
+
+
+def _require_names(m: Machine, event: Send) -> None:
+    """Pickle sends a function or class as its name, which the child's import must have bound."""
+    script = _reimport(m, event.boundary).modules.get(m.entry.file)
+    for parcel in event.parcels:
+        value = parcel.value
+        if (
+            isinstance(value, (Function, Class))
+            and value.site.file == m.entry.file
+            and "<" not in value.qualname
+        ):
+            name = value.qualname.partition(".")[0]
+            if script is not None and name not in script.cell:
+                m.emit(MissingName(event.site, name, value.site, event.boundary, event.method))
+
+
+def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None]) -> Value:
+    generation, process = 0, m.context.process
+    while process.start:
+        generation, process = generation + 1, process.start.process
+    if process.kind == "reimport":
+        return UNKNOWN
+    if generation >= m.policy.generations:
+        m.policy.skip(m, started.site, started.boundary.label, Reason.GENERATIONS, LEADING | CAUSES)
+        return UNKNOWN
+    outer = m.context, m.state, m.imports, m.log.unfinished
+    if started.method in ("spawn", "forkserver") and not started.boundary.by_value:
+        m.imports = _reimport(m, started.boundary)
+    grad_enabled = m.context.grad_enabled if started.method == "fork" else None
+    m.context = Context(started.child, m.context.caller, grad_enabled=grad_enabled, on_cpu=m.context.on_cpu)
+    m.state, m.log.unfinished = m.new(Heap, started.site), []
+    m.state.cell.update(started.inherited)
+
+    def run() -> Value | None:
+        if started.boundary.kind == "launcher":
+            m.ranks = ALL_RANKS
+        result = action()
+        m.finish()
+        return result
+
+    with m.policy.for_child(m, started.boundary):
+        result = m.aside(run)
+    m.context, m.state, m.imports, m.log.unfinished = outer
+    return result
+
+
+def _reimport(m: Machine, boundary: Boundary) -> Imports:
+    """The modules of a spawned child, which begins by importing the script under another name."""
+    method = default_method(m)
+    key = method.text if boundary.imports_main else ""
+    if key in m.interpreters.spawned:
+        return m.interpreters.spawned[key]
+    outer = m.context, m.state, m.imports, m.log.unfinished, m.ranks, m.frame
+    main = m.imports.parent or m.imports
+    m.context, m.log.unfinished, m.ranks = Context(Process("reimport", boundary=boundary)), [], ALL_RANKS
+    m.state, m.frame = m.new(Heap, m.nowhere), m.interpreters.outermost_frame
+    m.state.cell[START_METHOD] = method
+    m.state.cell[METHOD_FIXED] = Mark(
+        boundary.site, "a spawned child has its start method set before it imports this file"
+    )
+    fresh = m.imports = m.interpreters.spawned[key] = Imports(m.context.process, m.state)
+    fresh.parent, fresh.is_eager = main, m.entry.is_program
+    position = len(m.store.trail)
+    if m.entry.is_program and boundary.imports_main:
+        with m.policy.for_import(m):
+            imports.run_program(m, "__mp_main__")
+    del m.store.trail[position:]
+    m.context, m.state, m.imports, m.log.unfinished, m.ranks, m.frame = outer
+    return fresh

@@ -1,0 +1,162 @@
+"""Walk the object graph that a boundary carries, as pickle would."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+
+from torchmp_lint.analysis.core import containers, names
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import Parcel, Reason
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.values import (
+    CLOSED,
+    DELETED,
+    FACTORY,
+    MAX_EXACT_ITEMS,
+    NONE,
+    NUMBER,
+    OTHERS,
+    TOO_MANY,
+    Bound,
+    Const,
+    Container,
+    Dictionary,
+    Heap,
+    Instance,
+    Items,
+    Key,
+    Sequence,
+    Unknown,
+    Value,
+    options,
+)
+from torchmp_lint.knowledge.effects import Effect
+
+_MAX_ROUTE = 120
+
+
+def contents(m: Machine, roots: Mapping[str, Value | None], *, pickled: bool) -> list[Parcel]:
+    """All that `roots` hold, nearest first. If `pickled`, `__getstate__` and `__reduce__` have a say."""
+    waiting = deque(Parcel(value, route, None) for route, value in roots.items() if value is not None)
+    parcels: list[Parcel] = []
+    seen: set[Value] = set()
+    while waiting and len(parcels) < m.policy.parcels:
+        parcel = waiting.popleft()
+        choices = options(names.settle(parcel.value))
+        for value in choices:
+            if (
+                isinstance(value, Const)
+                or value in seen
+                or _is_put_away(value, parcel, choices)
+                or _is_for_threads(value, parcel, choices)
+            ):
+                continue
+            if isinstance(value, Heap):
+                seen.add(value)
+            is_choice = (
+                parcel.is_choice
+                or len({choice.cls for choice in choices if isinstance(choice, Instance)}) > 1
+            )
+            found = parcel._replace(value=value, route=parcel.route[:_MAX_ROUTE], is_choice=is_choice)
+            if pickled and isinstance(value, Instance) and defines(value.cls, "__reduce__", "__reduce_ex__"):
+                waiting.append(found._replace(value=_ask(m, value)))
+            else:
+                parcels.append(found)
+                waiting.extend(inner._replace(is_choice=is_choice) for inner in _inside(m, found, pickled))
+    lost = waiting[0] if waiting else next((each for each in parcels if each.value is TOO_MANY), None)
+    if lost and pickled:
+        site = lost.slot.target if lost.slot else m.nowhere
+        m.policy.skip(m, site, lost.route, Reason.SIZE, Effect.MAKES_UNPICKLABLE.value)
+    return parcels
+
+
+def _is_put_away(value: Value, parcel: Parcel, choices: tuple[Value, ...]) -> bool:
+    """A handle that is closed, and reset to `None` or deleted where it was opened, is not there any more."""
+    if not (isinstance(value, Instance) and CLOSED in value.cell):
+        return False
+    kept = parcel.slot.owner.cell.get(parcel.slot.name, NONE) if parcel.slot else NONE
+    return NONE in choices or DELETED in options(kept)
+
+
+def _is_for_threads(value: Value, parcel: Parcel, choices: tuple[Value, ...]) -> bool:
+    """Where a program chooses between backends, the one made for threads is not the one that it sends."""
+    if not isinstance(value, Instance):
+        return False
+    kinds = {choice.kind for choice in choices if isinstance(choice, Instance)}
+    if value.option("for_threads"):
+        return parcel.is_choice or not kinds.isdisjoint(("queue", "primitive", "proxy"))
+    return value.kind in ("queue", "primitive") and "proxy" in kinds
+
+
+def _inside(m: Machine, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
+    value, route = parcel.value, parcel.route
+    crowd = parcel.crowd
+    if crowd is None and isinstance(value, Container):
+        count = containers.stored(value).count
+        crowd = value if count is None or count > MAX_EXACT_ITEMS else None
+    if isinstance(value, Unknown) and value.additions:
+        yield parcel._replace(value=value.additions)
+    elif isinstance(value, Bound):
+        yield Parcel(value.receiver, f"{route}.__self__", parcel.slot)
+    elif isinstance(value, Dictionary):
+        for key, entry in containers.entries(value):
+            yield Parcel(entry, f"{route}[{key.value!r}]", parcel.slot, crowd)
+        if isinstance(others := value.cell.get(OTHERS), Items):
+            yield Parcel(others.element, f"{route}[...]", parcel.slot, crowd)
+        if FACTORY in value.cell:
+            yield Parcel(value.cell[FACTORY], f"{route}.default_factory", parcel.slot)
+    elif isinstance(value, Sequence):
+        items = containers.stored(value)
+        for index, entry in enumerate(items.values):
+            yield Parcel(entry, f"{route}[{index if items.exact else '...'}]", parcel.slot, crowd)
+        if FACTORY in value.cell:
+            yield Parcel(value.cell[FACTORY], route, parcel.slot)
+    elif isinstance(value, Instance):
+        if value.cls:
+            yield Parcel(value.cls, route, parcel.slot)
+        yield from _attributes(m, value, parcel, pickled)
+
+
+def _attributes(m: Machine, instance: Instance, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
+    states: tuple[Value, ...] = (instance,)
+    if pickled and defines(instance.cls, "__getstate__"):
+        states = options(_ask(m, instance))
+    for state in states:
+        if not isinstance(state, (Instance, Dictionary)):
+            yield parcel._replace(value=state)
+            continue
+        for name, value in state.cell.items():
+            if isinstance(value, Items):
+                yield Parcel(value.element, f"{parcel.route}[...]", parcel.slot)
+            elif isinstance(name, str) and not _dropped_on_some_path(instance, state, name):
+                yield Parcel(
+                    value, f"{parcel.route}.{name}", instance.slots.get(name, parcel.slot), parcel.crowd
+                )
+            elif isinstance(name, Key) and isinstance(value, Container):
+                yield Parcel(value, parcel.route, parcel.slot)
+
+
+def _dropped_on_some_path(instance: Instance, state: Heap, name: str) -> bool:
+    """`if self.file: state["file"] = None` drops the file whenever there is one."""
+    may_be_dropped = any(isinstance(option, Const) for option in options(state.cell[name]))
+    return state is not instance and may_be_dropped and name in instance.notes.state_writes
+
+
+def _ask(m: Machine, instance: Instance) -> Value:
+    """What an object offers to pickle, without keeping what asking changed."""
+
+    def ask() -> Value:
+        if defines(instance.cls, "__reduce_ex__"):
+            return m.invoke(instance, "__reduce_ex__", instance.site, NUMBER)
+        if defines(instance.cls, "__reduce__"):
+            return m.invoke(instance, "__reduce__", instance.site)
+        position = len(m.store.trail)
+        state = m.invoke(instance, "__getstate__", instance.site)
+        instance.notes.state_writes = frozenset(
+            key for _, key, old in m.store.trail[position:] if old is not None
+        )
+        return m.new_dictionary(instance.site, state.cell) if isinstance(state, Dictionary) else state
+
+    with m.unrecorded():
+        return m.aside(ask)
