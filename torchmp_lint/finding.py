@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 Applicability = Literal["safe", "unsafe"]
+Severity = Literal["error", "warning"]
 Role = Literal["boundary", "cause", "step"]
 
 

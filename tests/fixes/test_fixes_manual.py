@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from torchmp_lint.fixes.registry import REPAIRS
+from torchmp_lint.rules import all_rules
 
+REPAIRS = {rule.code for rule in all_rules() if rule.profile.fixes}
 PAGE = (Path(__file__).parents[2] / "docs/fixes.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"^### (TMP\d+).*?^This one is (safe|unsafe).*?^```diff\n(.*?)^```", PAGE, re.M | re.S)
 

@@ -4,14 +4,15 @@ import shutil
 from importlib.util import find_spec
 
 import pytest
+from torchmp_lint.verify.machine import this_machine
 
 from torchmp_lint import Settings, check
 from torchmp_lint.fixes import mark_fixable
-from torchmp_lint.fixes.registry import REPAIRS
+from torchmp_lint.rules import all_rules
 from torchmp_lint.verify.confirm import run_like, skip_reason
 from torchmp_lint.verify.fixtures import load_fixtures
-from torchmp_lint.verify.machine import this_machine
 
+REPAIRS = {rule.code for rule in all_rules() if rule.profile.fixes}
 FIXTURES = [fixture for fixture in load_fixtures() if fixture.code in REPAIRS and not fixture.is_look_alike]
 FIXABLE = [fixture for fixture in FIXTURES if fixture.fix]
 

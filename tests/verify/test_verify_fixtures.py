@@ -8,9 +8,9 @@ import pytest
 
 from torchmp_lint.rules import RULE_NAMES
 from torchmp_lint.settings import START_METHODS
-from torchmp_lint.verify import confirm, fixtures, machine
+from torchmp_lint.verify import computer, confirm, fixtures
+from torchmp_lint.verify.computer import Computer, is_installed, this_computer
 from torchmp_lint.verify.fixtures import FixtureError, load_fixture, load_fixtures
-from torchmp_lint.verify.machine import Machine, is_installed, this_machine
 
 needs_torch = pytest.mark.skipif(not is_installed("torch"), reason="needs torch")
 PAIRS = [fixture for fixture in load_fixtures() if not fixture.is_look_alike]
@@ -38,7 +38,7 @@ def test_every_rule_is_confirmed_by_default(cli):
     assert [result for result in results if result["outcome"] != "confirmed"] == []
     assert [result["code"] for result in results] == list(RULE_NAMES)
     assert outcome.status == 0
-    if not this_machine().gpus:
+    if not this_computer().gpus:
         for result in results:
             assert result["evidence"] == ("cpu" if BY_NAME[result["fixture"]].needs == "cpu" else "simulated")
 
@@ -60,7 +60,7 @@ def test_confirmed_on_real_gpus(fixture):
 def test_the_table_has_each_start_method(cli, copied):
     outcome = cli("verify", "TMP203", "--all")
     lines = outcome.out.splitlines()
-    assert lines[0] == this_machine().description
+    assert lines[0] == this_computer().description
     assert lines[2].split() == ["Rule", *START_METHODS, "Evidence", "Outcome"]
     assert lines[3].split()[2:] == ["runs", "fails", "fails", "cpu", "confirmed"]
     assert "[3/3] TMP203" in outcome.err
@@ -111,7 +111,7 @@ def test_a_false_claim_of_harmlessness_is_refuted():
 
 @needs_torch
 def test_no_simulate_skips_with_the_reason(cli):
-    if this_machine().platform == "windows":
+    if this_computer().platform == "windows":
         pytest.skip("needs a platform that has to be simulated")
     outcome = cli("verify", "cuda-ipc-on-windows", "--no-simulate")
     assert outcome.status == 0
@@ -132,20 +132,20 @@ def test_no_simulate_skips_with_the_reason(cli):
     ],
 )
 def test_the_strongest_evidence_is_chosen(needs, platform, gpus, evidence):
-    host = Machine("3.11", platform, "2", True, ("A100",) * gpus, START_METHODS)
+    host = Computer("3.11", platform, "2", True, ("A100",) * gpus, START_METHODS)
     assert confirm.evidence_for(replace(BY_NAME[QUICK], needs=needs), host) == evidence
 
 
 def test_what_the_machine_lacks_is_a_reason_to_skip():
-    host = Machine("3.11", "windows", "2", False, (), ("spawn",))
+    host = Computer("3.11", "windows", "2", False, (), ("spawn",))
     fixture = replace(BY_NAME[QUICK], requires=("json", "not_installed"))
     assert confirm.skip_reason(fixture, "fork", host) == "this platform has no fork"
     assert confirm.skip_reason(fixture, "spawn", host) == "needs not_installed"
 
 
 def test_without_torch_it_says_how_to_install_it(cli, monkeypatch):
-    monkeypatch.setattr(machine, "is_installed", lambda module: module != "torch")
-    monkeypatch.setattr("torchmp_lint.cli.verify.this_machine", this_machine.__wrapped__)
+    monkeypatch.setattr(computer, "is_installed", lambda module: module != "torch")
+    monkeypatch.setattr("torchmp_lint.cli.verify.this_computer", this_computer.__wrapped__)
     outcome = cli("verify")
     assert outcome.status == 2
     assert "verify needs torch; run `pip install torch" in outcome.err

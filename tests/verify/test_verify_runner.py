@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from torchmp_lint.settings import START_METHODS
+from torchmp_lint.verify.computer import is_installed
 from torchmp_lint.verify.frames import last_error
-from torchmp_lint.verify.machine import is_installed
 from torchmp_lint.verify.runner import Cancelled, Conditions, run_program
 
 HEAD = """\

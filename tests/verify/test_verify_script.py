@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from torchmp_lint.verify.computer import is_installed, this_computer
 from torchmp_lint.verify.local_imports import files_of
-from torchmp_lint.verify.machine import is_installed, this_machine
 
 needs_torch = pytest.mark.skipif(not is_installed("torch"), reason="needs torch")
 
@@ -65,7 +65,7 @@ if __name__ == "__main__":
 
 @pytest.fixture
 def without_gpu():
-    if this_machine().gpus:
+    if this_computer().gpus:
         pytest.skip("needs a machine without a GPU")
 
 

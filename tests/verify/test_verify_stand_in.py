@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from torchmp_lint.verify.machine import is_installed, this_machine
+from torchmp_lint.verify.computer import is_installed, this_computer
 from torchmp_lint.verify.runner import Conditions, run_program
 
 pytestmark = pytest.mark.skipif(not is_installed("torch"), reason="needs torch")
@@ -91,13 +91,13 @@ def test_which_calls_poison_a_fork_on_the_stand_in():
 
 
 def test_the_same_calls_poison_a_fork_in_a_cuda_build_of_torch():
-    if not this_machine().cuda_build:
+    if not this_computer().cuda_build:
         pytest.skip("needs a CUDA build of torch, with or without a GPU")
     assert_poisoning(HARMLESS, simulated_gpus=0)
 
 
 @pytest.mark.gpu
 def test_the_scenarios_hold_on_real_gpus():
-    if len(this_machine().gpus) < 2:
+    if len(this_computer().gpus) < 2:
         pytest.skip("needs two GPUs")
     assert printed_by("device_scenarios.py", simulated_gpus=0) == dict.fromkeys(SCENARIOS)

@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TypeVar, cast
 
+from torchmp_lint.analysis.core import constants, containers, definitions, names
 from torchmp_lint.analysis.core.events import (
     Action,
     Event,
@@ -22,6 +23,8 @@ from torchmp_lint.analysis.core.events import (
 from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import NONE, External, Instance, Unknown, Value, instances, options
+from torchmp_lint.analysis.models.torch import loaders, modules
+from torchmp_lint.analysis.processes import unpicklable
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.source.file import is_notebook_name
 from torchmp_lint.syntax.places import Site
@@ -31,6 +34,21 @@ SPAWNED = ("spawn", "forkserver")
 
 
 class Program:
+    """All that a rule may ask. It walks no syntax, resolves no name and imports no model itself."""
+
+    # Questions about one value.
+    settle = staticmethod(names.settle)
+    truth = staticmethod(constants.truth)
+    stored = staticmethod(containers.stored)
+    find = staticmethod(definitions.find)
+    defines = staticmethod(definitions.defines)
+    why_unpicklable = staticmethod(unpicklable.why_unpicklable)
+    worker_count = staticmethod(loaders.worker_count)
+    switches_workers_off = staticmethod(loaders.switches_workers_off)
+    may = staticmethod(loaders.may)
+    has_parameters = staticmethod(modules.has_parameters)
+    is_on_cuda = staticmethod(modules.is_on_cuda)
+
     def __init__(self, machine: Machine, *, strict: bool, windows_named: bool) -> None:
         self._machine = machine
         self._windows_named = windows_named

@@ -24,14 +24,14 @@ from torchmp_lint.source.project import project_root
 
 def run(argv: list[str]) -> int:
     options = check_options.parse(argv)
-    job = _Run(options)
+    job = _Job(options)
     failed = job.execute()
     if job.crashed:
         return WRONG_CALL_OR_CRASH
     return int(failed and not options.exit_zero)
 
 
-class _Run:
+class _Job:
     def __init__(self, options: Namespace) -> None:
         self.options = options
         self.errors = terminal.context_for(sys.stderr, options.color)

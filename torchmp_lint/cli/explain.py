@@ -12,20 +12,19 @@ from torchmp_lint.cli import terminal
 from torchmp_lint.cli.options import Parser
 from torchmp_lint.engine.selection import codes_for
 from torchmp_lint.explain import pasted
-from torchmp_lint.explain.diagnosis import MOST_RULES, SILENT_RULES, Suspect, diagnose
+from torchmp_lint.explain.diagnosis import MOST_RULES, Suspect, diagnose
 from torchmp_lint.explain.evidence import findings_behind
 from torchmp_lint.explain.pages import GROUPS, rule_page, sentence
 from torchmp_lint.finding import CheckResult, Finding
 from torchmp_lint.report import full
 from torchmp_lint.report.context import Context
 from torchmp_lint.report.text import counted
-from torchmp_lint.rules import RULE_NAMES, load_rule
+from torchmp_lint.rules import RULE_NAMES, all_rules, load_rule
 from torchmp_lint.settings import SettingsError
 from torchmp_lint.verify.fixtures import load_fixtures
 
 _WIDTH = 100
 _MOST_FINDINGS = 5
-_NAMED_BY_IMPORT = ("TMP201", "TMP202", "TMP203", "TMP205")
 _NOTEBOOK_ADVICE = """\
 In a notebook a main guard does not help, and a spawned child cannot import what a cell defines.
 Put the function or class in a .py file beside the notebook, and import it.
@@ -95,7 +94,12 @@ def _explain_error(text: str, context: Context) -> int:
     findings: list[Finding] = []
     try:
         if files:
-            findings = findings_behind(text, files, [suspect.code for suspect in suspects] or SILENT_RULES)
+            findings = findings_behind(
+                text,
+                files,
+                [suspect.code for suspect in suspects]
+                or [rule.code for rule in all_rules() if rule.profile.may_print_nothing],
+            )
     except SettingsError as error:
         terminal.say("warning", f"the traceback's files were not checked: {error}")
         files = []
@@ -108,7 +112,9 @@ def _explain_error(text: str, context: Context) -> int:
     blocks = [
         _suspect(rank, suspect, suspect.code in confirmed, context) for rank, suspect in enumerate(suspects)
     ]
-    if pasted.is_from_notebook(text) and any(suspect.code in _NAMED_BY_IMPORT for suspect in suspects):
+    if pasted.is_from_notebook(text) and any(
+        load_rule(suspect.code).profile.is_about_importing for suspect in suspects
+    ):
         blocks.append(_NOTEBOOK_ADVICE)
     terminal.write(sys.stdout, "\n".join([*blocks, _in_the_code(files, findings, context)]))
     return 0

@@ -17,10 +17,10 @@ from torchmp_lint.cli.options import Parser
 from torchmp_lint.engine.selection import codes_for, unknown
 from torchmp_lint.report.text import counted, printable
 from torchmp_lint.settings import START_METHODS, SettingsError
+from torchmp_lint.verify.computer import MissingDependency, this_computer
 from torchmp_lint.verify.fixtures import FixtureError, load_fixtures
-from torchmp_lint.verify.machine import MissingDependency, this_machine
 
-# The modules that run programs are imported after `this_machine()`, which explains a missing psutil.
+# The modules that run programs are imported after `this_computer()`, which explains a missing psutil.
 
 _SCRIPT_SECONDS = 60.0
 _MOST_DEFAULT_JOBS = 8
@@ -118,7 +118,7 @@ def _verify_fixtures(options: argparse.Namespace, methods: tuple[str, ...]) -> i
         raise SettingsError("--jobs must be at least 1")
     words = [word for subject in options.subjects or ["ALL"] for word in subject.split(",")]
     codes = {code for word in words for code in codes_for(word)}
-    machine = this_machine()
+    machine = this_computer()
     from torchmp_lint.verify import confirm, fixture_report
 
     fixtures = [fixture for fixture in load_fixtures() if fixture.code in codes]
@@ -159,7 +159,7 @@ def _verify_script(options: argparse.Namespace, methods: tuple[str, ...], argume
         raise SettingsError("Windows has no start method but spawn")
     methods = methods or (("spawn",) if windows else START_METHODS)
     timeout = _timeout(options, _SCRIPT_SECONDS)
-    machine = this_machine()
+    machine = this_computer()
     from torchmp_lint.verify import script, script_report
 
     request = script.Request(path, arguments, methods, timeout, options.simulate, windows)

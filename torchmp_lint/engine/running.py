@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 from torchmp_lint.analysis.core.events import Reason
@@ -21,17 +20,12 @@ from torchmp_lint.engine.failures import describe_failure
 from torchmp_lint.engine.results import EntryResult, FileResult, Place, StoredFinding
 from torchmp_lint.finding import Environment
 from torchmp_lint.project.plan import Entry
-from torchmp_lint.rules import RULE_NAMES, Rule, load_rule
+from torchmp_lint.rules import Rule, all_rules
 from torchmp_lint.rules.hazard import Hazard
 from torchmp_lint.syntax.places import NOWHERE, Site
 
 Methods = dict[Environment, str | None]
 """The start method that brings a hazard about, in each environment where it occurs."""
-
-
-@cache
-def _rules() -> list[Rule]:
-    return [load_rule(code) for code in RULE_NAMES]
 
 
 class _Outcome(NamedTuple):
@@ -76,7 +70,7 @@ def _outcomes(database: Database, runner: Runner, entry: Entry) -> Iterator[_Out
     while waiting:
         machine = runner.run(entry, waiting[0], skip_passes=skip_passes)
         program = Program(machine, strict=bool(settings.strict), windows_named=windows_named)
-        hazards = [(rule, hazard) for rule in _rules() for hazard in rule.check(program)]
+        hazards = [(rule, hazard) for rule in all_rules() for hazard in rule.check(program)]
         if windows_named:
             machine.host.consulted.add(Aspect.PLATFORM)
         has_hazards = has_hazards or bool(hazards)

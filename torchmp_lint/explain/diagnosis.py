@@ -8,6 +8,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+from torchmp_lint.rules import all_rules
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -15,19 +18,6 @@ else:
     import tomli as tomllib
 
 MOST_RULES = 4
-SILENT_RULES = (
-    "TMP102",
-    "TMP103",
-    "TMP302",
-    "TMP303",
-    "TMP305",
-    "TMP404",
-    "TMP501",
-    "TMP504",
-    "TMP601",
-    "TMP602",
-)
-"""These can hang or corrupt data with no error of their own."""
 _WEIGHTS = {"sure": 100.0, "likely": 40.0, "hint": 10.0}
 _RUNNER_UP = 0.7
 """The share of a sign's weight that each of its rules passes on to the next."""
@@ -94,6 +84,11 @@ def load_signs() -> tuple[Sign, ...]:
         expanded = re.sub(r"\{([a-z_]+)\}", lambda name: f"(?:{table['contexts'][name[1]]})", pattern)
         return re.compile(_IGNORED.sub("", expanded), re.IGNORECASE)
 
+    own: list[dict[str, Any]] = [
+        {"shown": text, "rules": [rule.code], "strength": "sure", "any": [re.escape(squeeze(text))]}
+        for rule in all_rules()
+        for text in rule.profile.errors
+    ]
     return tuple(
         Sign(
             shown=entry["shown"],
@@ -104,5 +99,5 @@ def load_signs() -> tuple[Sign, ...]:
             required=tuple(map(compiled, ["|".join(entry["any"]), *entry.get("with", [])])),
             forbidden=tuple(map(compiled, entry.get("without", []))),
         )
-        for entry in table["sign"]
+        for entry in (*table["sign"], *own)
     )

@@ -10,10 +10,10 @@ from pathlib import Path
 from torchmp_lint.engine import check
 from torchmp_lint.explain.diagnosis import squeeze
 from torchmp_lint.finding import Finding
+from torchmp_lint.rules import load_rule
 from torchmp_lint.settings import PLATFORMS, START_METHODS, Settings
 from torchmp_lint.source.project import project_root
 
-_WINDOWS_ONLY = "TMP501"
 _FROM_WINDOWS = re.compile(r"\b[A-Za-z]:[\\/](?!/)|win32|/mnt/[a-z]/")
 
 
@@ -23,7 +23,9 @@ def findings_behind(text: str, files: Sequence[Path], codes: Sequence[str]) -> l
     # the error may come from a machine that the project's settings leave out.
     shared_folders = (Path.home(), Path(tempfile.gettempdir()), Path(files[0].anchor))
     roots = [root for root in map(project_root, files) if root not in shared_folders]
-    select = tuple(code for code in codes if code != _WINDOWS_ONLY or _FROM_WINDOWS.search(text))
+    select = tuple(
+        code for code in codes if not load_rule(code).profile.needs_windows or _FROM_WINDOWS.search(text)
+    )
     settings = Settings(select=select, start_methods=START_METHODS, platforms=PLATFORMS)
     findings = check([*dict.fromkeys(roots), *files], settings).findings
     squeezed = squeeze(text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from torchmp_lint.explain.diagnosis import SILENT_RULES, Sign, load_signs
+from torchmp_lint.explain.diagnosis import Sign, load_signs
 from torchmp_lint.explain.pages import GROUPS, rule_page
 from torchmp_lint.rules import RULE_NAMES, Rule, load_rule
 from torchmp_lint.verify.fixtures import load_fixtures
@@ -72,7 +72,7 @@ def _errors(rules: list[Rule]) -> str:
         lines += [_sign_row(sign) for sign in load_signs() if sign.strength == strength]
     lines += ["", "## No error at all", "", "These can hang, or run on with wrong data, and print nothing."]
     lines += ["", "| Rule | What goes wrong |", "|---|---|"]
-    lines += [_row(_link(rule.code), rule.summary) for rule in rules if rule.code in SILENT_RULES]
+    lines += [_row(_link(rule.code), rule.summary) for rule in rules if rule.profile.may_print_nothing]
     return "\n".join(lines) + "\n"
 
 

@@ -14,12 +14,12 @@ from torchmp_lint.engine import Checker
 from torchmp_lint.engine.config import resolve_settings
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.places import files_of
-from torchmp_lint.fixes.registry import REPAIRS
+from torchmp_lint.rules import load_rule
 from torchmp_lint.settings import Settings
 from torchmp_lint.source.project import find_projects, project_root
 
 if TYPE_CHECKING:
-    from torchmp_lint.fixes.project import Disk
+    from torchmp_lint.fixes.draft import Disk
     from torchmp_lint.fixes.session import Session
 
 
@@ -35,7 +35,7 @@ class Group:
 
     @cached_property
     def disk(self) -> Disk:
-        from torchmp_lint.fixes.project import Disk
+        from torchmp_lint.fixes.draft import Disk
 
         return Disk(self.root, self._list_files, self.overlays)
 
@@ -67,7 +67,7 @@ def groups(
     concerning: dict[Path, set[Path]] = defaultdict(set)
     given = set(named)
     for finding in findings:
-        if finding.code not in REPAIRS:
+        if not load_rule(finding.code).profile.fixes:
             continue
         holders = {
             holder for path in files_of(finding) for holder in (path, *path.parents) if holder in given

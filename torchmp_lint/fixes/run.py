@@ -77,7 +77,7 @@ def _fix_group(
     if unsafe:
         session.run("unsafe")
     changes = []
-    for path, after in session.project.changed.items():
+    for path, after in session.draft.changed.items():
         before = group.disk.document(path)
         changes.append(FileChange(path, before.data, after.data, before.diff(after, _shown(path))))
         texts[path] = after.stored

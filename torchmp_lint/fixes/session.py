@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from torchmp_lint.engine import Checker
 from torchmp_lint.finding import Applicability, FileProblem, Finding
+from torchmp_lint.fixes.draft import Disk, Draft
 from torchmp_lint.fixes.edits import Declined, Repair, in_order
 from torchmp_lint.fixes.places import files_of
-from torchmp_lint.fixes.project import Disk, Project
-from torchmp_lint.fixes.registry import REPAIRS, candidates
+from torchmp_lint.fixes.registry import candidates
 from torchmp_lint.fixes.soundness import require_sound
 from torchmp_lint.fixes.tracking import Tracked, follow
+from torchmp_lint.rules import load_rule
 from torchmp_lint.settings import Settings
 
 _MAX_FOLLOW_UPS = 8
-_RANK = {code: rank for rank, code in enumerate(REPAIRS)}
 
 
 class _Plan(NamedTuple):
@@ -29,7 +29,7 @@ class _Plan(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    project: Project
+    draft: Draft
     tracked: list[Tracked]
     raised: list[Finding]
 
@@ -45,7 +45,7 @@ class Session:
         checker: Checker,
     ) -> None:
         """`scopes` are lists of paths to check, narrowest first. The first to show `wanted` is used."""
-        self.project = Project(disk)
+        self.draft = Draft(disk)
         self.fixed: dict[Finding, Applicability] = {}
         self.consulted: dict[Finding, set[Path | str]] = {finding: {*files_of(finding)} for finding in wanted}
         self.faults: set[FileProblem] = set()
@@ -60,7 +60,7 @@ class Session:
         self._scope: Sequence[Path] | None = None
         self._problems: set[Path] = set()
         self._tracked = [Tracked(finding, finding) for finding in wanted]
-        self.project.findings = wanted
+        self.draft.findings = wanted
         self._rejected: set[Hashable] = set()
         self._suspects: set[Hashable] = set()
 
@@ -75,23 +75,23 @@ class Session:
     def _establish_baseline(self) -> None:
         for scope in self._scopes:
             self._scope = scope
-            result = self._checker.check(scope, self._settings, overlays=self.project.overlays)
+            result = self._checker.check(scope, self._settings, overlays=self.draft.overlays)
             if self._wanted.keys() <= set(map(_identity, result.findings)):
                 break
         self._problems = {problem.path for problem in result.problems}
-        self.project.findings = result.findings
+        self.draft.findings = result.findings
         self._tracked = [
             Tracked(found, self._wanted.get(_identity(found), found)) for found in result.findings
         ]
 
     def _plan_round(self, applicability: Applicability) -> list[_Plan]:
         """As many repairs as can be tried together, since each trial costs an analysis."""
-        for module in self.project.disk.modules.values():
+        for module in self.draft.disk.modules.values():
             module.claimed.clear()
         plans: list[_Plan] = []
         pending = [target for target in self._tracked if target.origin in self.consulted]
-        for target in sorted(pending, key=lambda t: (_RANK[t.finding.code], t.finding.location.order)):
-            plan = self._plan(self.project, target, applicability)
+        for target in sorted(pending, key=lambda t: (_fix_order(t), t.finding.location.order)):
+            plan = self._plan(self.draft, target, applicability)
             if plan is None:
                 continue
             if plan.key not in self._suspects:
@@ -101,10 +101,10 @@ class Session:
                 return [plan]
         return plans
 
-    def _plan(self, project: Project, target: Tracked, applicability: Applicability) -> _Plan | None:
-        project.disk.consulted = self.consulted[target.origin] if target.origin else project.disk.consulted
-        versions = frozenset(project.changed.get(path) for path in files_of(target.finding))
-        for index, repair in enumerate(self._candidates(target.finding, project)):
+    def _plan(self, draft: Draft, target: Tracked, applicability: Applicability) -> _Plan | None:
+        draft.disk.consulted = self.consulted[target.origin] if target.origin else draft.disk.consulted
+        versions = frozenset(draft.changed.get(path) for path in files_of(target.finding))
+        for index, repair in enumerate(self._candidates(target.finding, draft)):
             # What a repair raises may be beyond the safe fixes and within the unsafe ones.
             key = (target.finding, index, versions, applicability if repair.follow_ups else None)
             is_allowed = repair.safe or applicability == "unsafe"
@@ -116,16 +116,16 @@ class Session:
                 return _Plan(target, repair, key)
         return None
 
-    def _candidates(self, finding: Finding, project: Project) -> Iterator[Repair]:
+    def _candidates(self, finding: Finding, draft: Draft) -> Iterator[Repair]:
         try:
-            yield from candidates(finding, project)
+            yield from candidates(finding, draft)
         except Exception as error:  # a fault in one repair must not cost the user the other results
             message = f"internal error in the fix for {finding.code}, please report it: {error!r}"
             self.faults.add(FileProblem(finding.location.path, message, is_internal=True))
 
     def _attempt(self, plans: list[_Plan], applicability: Applicability) -> None:
         try:
-            outcome = self._trial(self.project, self._tracked, plans)
+            outcome = self._trial(self.draft, self._tracked, plans)
             left = {tracked.origin for tracked in outcome.tracked}
             if ineffective := [plan.key for plan in plans if plan.target.origin in left]:
                 self._rejected.update(ineffective)
@@ -140,7 +140,7 @@ class Session:
         for _, origin in self._tracked:
             if origin in self.consulted and origin not in left and origin is not None:
                 self.fixed[origin] = applicability
-        self.project, self._tracked = outcome.project, outcome.tracked
+        self.draft, self._tracked = outcome.draft, outcome.tracked
 
     def _follow_up(self, outcome: _Outcome, codes: tuple[str, ...], applicability: Applicability) -> _Outcome:
         for _ in range(_MAX_FOLLOW_UPS):
@@ -150,15 +150,13 @@ class Session:
                 return outcome
             if any(target.finding.code not in codes for target in raised):
                 break
-            plan = self._plan(
-                outcome.project, min(raised, key=lambda t: _RANK[t.finding.code]), applicability
-            )
+            plan = self._plan(outcome.draft, min(raised, key=_fix_order), applicability)
             if plan is None:
                 break
-            outcome = self._trial(outcome.project, tracked, [plan])
+            outcome = self._trial(outcome.draft, tracked, [plan])
         raise Declined("the repair raised a finding that cannot be repaired")
 
-    def _trial(self, before: Project, tracked: list[Tracked], plans: list[_Plan]) -> _Outcome:
+    def _trial(self, before: Draft, tracked: list[Tracked], plans: list[_Plan]) -> _Outcome:
         edits = in_order(edit for plan in plans for edit in plan.repair.edits)
         after = before.edited(edits)
         for path in {edit.path for edit in edits}:
@@ -170,6 +168,10 @@ class Session:
         before.disk.consulted = set()  # following findings reads files on which no answer depends
         repaired = {plan.target.finding for plan in plans}
         return _Outcome(after, *follow(tracked, repaired, before, edits, after))
+
+
+def _fix_order(target: Tracked) -> int:
+    return load_rule(target.finding.code).profile.fix_order
 
 
 def _identity(finding: Finding) -> Hashable:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Edit, shifted
-from torchmp_lint.fixes.project import Project
 
 
 class Tracked(NamedTuple):
@@ -19,9 +19,9 @@ class Tracked(NamedTuple):
 def follow(
     tracked: Iterable[Tracked],
     repaired: Container[Finding],
-    before: Project,
+    before: Draft,
     edits: Sequence[Edit],
-    after: Project,
+    after: Draft,
 ) -> tuple[list[Tracked], list[Finding]]:
     """The old findings that are still there, and the new ones."""
 
@@ -52,7 +52,7 @@ def follow(
     return kept, fresh
 
 
-def _opening(project: Project, finding: Finding) -> str:
-    document = project.document(finding.location.path)
+def _opening(draft: Draft, finding: Finding) -> str:
+    document = draft.document(finding.location.path)
     text = document.source.text[document.offset(finding.location) : document.end_offset(finding.location)]
     return text.partition("\n")[0]

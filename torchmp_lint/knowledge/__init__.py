@@ -1,9 +1,14 @@
 """What torch, multiprocessing and other libraries do, read from the TOML files beside this one.
 
-Each `[[fact]]` gives some dotted names a `kind`, which picks the model in `analysis/models` that acts for
-them. In a name, `{a,b}` lists alternatives and a final `*` matches any ending; the longest match wins.
-`[aliases]` maps other spellings of a module or name to the one that the facts use. A `[[sign]]` gives
-effects to what has no model of its own: `.method` of any value, a `=keyword` of any call, or a dotted name.
+| Table       | Says                                                                                         |
+|-------------|----------------------------------------------------------------------------------------------|
+| `[[fact]]`  | that some dotted names are of a `kind`, which picks the model in `analysis/models`            |
+| `[kinds]`   | each kind's `effects` (see `effects.py`), and the `options` that its facts may have, by type  |
+| `[[sign]]`  | the effects of what has no model: a `.method` of any value, a `=keyword`, or a dotted name    |
+| `[aliases]` | other spellings of a module or name, with the one that the facts use                         |
+| `[guesses]` | what a name alone suggests                                                                   |
+
+In a name, `{a,b}` lists alternatives and a final `*` matches any ending; the longest match wins.
 """
 
 from __future__ import annotations

@@ -9,6 +9,7 @@ import importlib
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -21,6 +22,36 @@ RULE_NAMES: dict[str, str] = {
     if file.startswith("tmp") and file.endswith(".py")
 }
 """Each rule's name by its code."""
+LOST_THREAD = "<lost thread>"
+"""For `Profile.hangs_in`: a child waits, outside Python, for a thread that its fork left behind."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the other commands need to know of a rule. A rule's file may give one, as `PROFILE`."""
+
+    fixes: tuple[str, ...] = ()
+    """The files in `fixes/repairs` that can mend it, best first."""
+    fix_order: int = 0
+    """Lower goes first: the guard must know every definition that children import, and a change of start
+    method comes once the program can be spawned."""
+    errors: tuple[str, ...] = ()
+    """Text that, in a traceback, names this rule alone. `explain/signs.toml` weighs what several share."""
+    may_print_nothing: bool = False
+    """It can hang or corrupt data with no error of its own."""
+    gives_wrong_results: bool = False
+    """A run shows it only if the program checks its results."""
+    hang_order: int | None = None
+    """Its place among the rules that may lie behind a hang, if it is one of them."""
+    hangs_in: str = ""
+    """A function, or part of a path, in which a hanging process is sure to mean this rule."""
+    gpus: int = 0
+    """How many it takes to show it."""
+    needs_windows: bool = False
+    is_inherited: bool = False
+    """It comes of state that a forked child inherits, so also of what a fork server has imported."""
+    is_about_importing: bool = False
+    """It comes of a child importing the script, which a notebook's child cannot do."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +66,19 @@ class Rule:
     """The error as users see it, or what they notice when there is none."""
     repair: str
     check: Callable[[Program], Iterable[Hazard]]
+    profile: Profile
 
 
+@cache
 def load_rule(code: str) -> Rule:
     name = RULE_NAMES[code]
     module = importlib.import_module(f"{__name__}.{code.lower()}_{name.replace('-', '_')}")
     summary, _, explanation = (module.__doc__ or "").strip().partition("\n")
-    return Rule(code, name, summary, explanation.strip(), module.SYMPTOM, module.REPAIR, module.check)
+    profile = getattr(module, "PROFILE", Profile())
+    return Rule(
+        code, name, summary, explanation.strip(), module.SYMPTOM, module.REPAIR, module.check, profile
+    )
+
+
+def all_rules() -> list[Rule]:
+    return [load_rule(code) for code in RULE_NAMES]

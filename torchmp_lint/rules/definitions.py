@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Parcel, Send
-from torchmp_lint.analysis.core.names import settle
 from torchmp_lint.analysis.core.values import Class, Function, Value, options
 from torchmp_lint.analysis.program import Program
 
@@ -15,7 +14,7 @@ _RENAMING = ("__name__", "__qualname__")
 def nameless(program: Program) -> Iterator[tuple[Send, Parcel, Function | Class]]:
     """The functions and classes that are pickled by name, and have none that could be imported."""
     for send, parcel in program.pickled():
-        value = _behind_wrappers(parcel.value)
+        value = _behind_wrappers(program, parcel.value)
         if send.boundary.by_value or not isinstance(value, Function | Class):
             continue
         is_renamed = any(name in value.cell for name in _RENAMING)
@@ -23,7 +22,7 @@ def nameless(program: Program) -> Iterator[tuple[Send, Parcel, Function | Class]
             yield send, parcel, value
 
 
-def _behind_wrappers(value: Value) -> Value | None:
+def _behind_wrappers(program: Program, value: Value) -> Value | None:
     """A wrapper that takes a function's name is found under it, provided that it also took its place."""
     wrapper, seen = value, set()
     while isinstance(value, Function) and value.wraps and value not in seen:
@@ -32,7 +31,7 @@ def _behind_wrappers(value: Value) -> Value | None:
     if not isinstance(value, Function):
         return value
     holder = value.module.cell.get(value.qualname)
-    if holder and value is not wrapper and options(settle(holder)) == (value,):
+    if holder and value is not wrapper and options(program.settle(holder)) == (value,):
         return wrapper
     return None if value.by_value else value
 

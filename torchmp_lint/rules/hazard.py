@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torchmp_lint.analysis.core.events import Boundary, Send, Start
 from torchmp_lint.analysis.core.values import Slot
-from torchmp_lint.finding import Role
+from torchmp_lint.finding import Role, Severity
 from torchmp_lint.syntax.places import Site
 
 
@@ -29,6 +29,8 @@ class Hazard:
     """What the program does if it does not simply fail, to stand before "under spawn ..."."""
     says_where: bool = False
     """Whether the outcome names its platform itself."""
+    severity: Severity = "error"
+    """A warning if the code holds the hazard, but nothing in sight meets it or the last step was lost."""
     error: str = ""
     help: str = ""
     """In place of the rule's `REPAIR`."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core.events import Start
 from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, options
-from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
+from torchmp_lint.analysis.program import Program
 from torchmp_lint.syntax.places import Site
 
 
-def hints(start: Start) -> dict[str, tuple[str, ...]]:
+def hints(program: Program, start: Start) -> dict[str, tuple[str, ...]]:
     values = [parcel.value for parcel in start.held]
     is_local = any(isinstance(value, Function | Class) and "<" in value.qualname for value in values)
-    is_picklable = not is_local and not any(why_unpicklable(value, "start") for value in values)
+    is_picklable = not is_local and not any(program.why_unpicklable(value, "start") for value in values)
     return {"kind": (start.boundary.kind,), "picklable": ("yes" if is_picklable else "no",)}
 
 

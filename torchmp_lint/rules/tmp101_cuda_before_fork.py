@@ -15,9 +15,8 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.events import CudaUse, Start, Transfer
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED
 from torchmp_lint.analysis.core.values import Mark, Unknown
-from torchmp_lint.analysis.models.torch.loaders import switches_workers_off
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.rules import respawning
+from torchmp_lint.rules import Profile, respawning
 from torchmp_lint.rules.hazard import Hazard, Note, start_notes
 
 SYMPTOM = (
@@ -28,6 +27,7 @@ REPAIR = (
     'start these processes from `multiprocessing.get_context("spawn")`, or leave CUDA alone until they '
     "have started"
 )
+PROFILE = Profile(fixes=("spawn_context",), fix_order=140, hang_order=6, gpus=1, is_inherited=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -35,7 +35,7 @@ def check(program: Program) -> Iterator[Hazard]:
         touch = start.inherited.get(CUDA_STARTED)
         if not isinstance(touch, Mark) or start.boundary.kind == "manager":
             continue
-        if switches_workers_off(start.boundary.subject) and not program.strict:
+        if program.switches_workers_off(start.boundary.subject) and not program.strict:
             continue
         if any(transfer.context.serving for transfer in program.events(Transfer, start.child)):
             continue  # TMP301 reports the transfer itself
@@ -59,6 +59,6 @@ def check(program: Program) -> Iterator[Hazard]:
             notes,
             start.method,
             error="Cannot re-initialize CUDA in forked subprocess",
-            hints=respawning.hints(start),
+            hints=respawning.hints(program, start),
             marks=respawning.marks(start),
         )

@@ -16,7 +16,7 @@ from torchmp_lint.analysis.core.events import ParallelWork
 from torchmp_lint.analysis.core.process_state import THREADS_STARTED
 from torchmp_lint.analysis.core.values import Mark
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.rules import respawning
+from torchmp_lint.rules import LOST_THREAD, Profile, respawning
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (
@@ -26,6 +26,14 @@ SYMPTOM = (
 REPAIR = "start these processes with `spawn`, or call `torch.set_num_threads(1)` first in the child"
 _NUMBA_ERROR = "Terminating: fork() called from a process already using GNU OpenMP, this is unsafe."
 _NUMBA_REPAIR = "start these processes with `spawn`, or compile the function without `parallel=True`"
+PROFILE = Profile(
+    fixes=("single_thread", "spawn_context"),
+    fix_order=130,
+    may_print_nothing=True,
+    hang_order=0,
+    hangs_in=LOST_THREAD,
+    is_inherited=True,
+)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -47,6 +55,6 @@ def check(program: Program) -> Iterator[Hazard]:
                 outcome=None if is_numba else "hangs without a message",
                 error=_NUMBA_ERROR if is_numba else "",
                 help=_NUMBA_REPAIR if is_numba else "",
-                hints=respawning.hints(start) | {"work": (work.library,)},
+                hints=respawning.hints(program, start) | {"work": (work.library,)},
                 marks=respawning.marks(start),
             )

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.events import Action, Start
 from torchmp_lint.analysis.core.values import Instance
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = (
@@ -22,6 +23,14 @@ SYMPTOM = (
 )
 REPAIR = (
     "open it in each process, on first use or in `worker_init_fn`, and close the parent's before the fork"
+)
+PROFILE = Profile(
+    fixes=("open_lazily", "reopen_in_child"),
+    fix_order=40,
+    may_print_nothing=True,
+    gives_wrong_results=True,
+    hang_order=4,
+    is_inherited=True,
 )
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import GlobalRead, Start
 from torchmp_lint.analysis.program import SPAWNED, Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, start_notes
 from torchmp_lint.syntax.places import Site
 
@@ -21,6 +22,9 @@ SYMPTOM = (
     "finished its bootstrapping phase."
 )
 REPAIR = 'move the script\'s work under `if __name__ == "__main__":`'
+PROFILE = Profile(
+    fixes=("main_guard", "compute_on_first_use"), fix_order=70, hang_order=5, is_about_importing=True
+)
 
 
 def check(program: Program) -> Iterator[Hazard]:

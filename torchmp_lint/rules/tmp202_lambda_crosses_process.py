@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.definitions import nameless, notebook_help
 from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
 
@@ -21,6 +22,7 @@ SYMPTOM = (
     "<function <lambda>>"
 )
 REPAIR = "define it with `def` at module level, and bind what it captures with `functools.partial`"
+PROFILE = Profile(fixes=("name_lambda",), fix_order=20, is_about_importing=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:

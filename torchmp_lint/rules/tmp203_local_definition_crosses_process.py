@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.values import Class
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.definitions import nameless, notebook_help
 from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
 
@@ -20,6 +21,11 @@ SYMPTOM = "AttributeError: Can't pickle local object 'main.<locals>.collate'"
 REPAIR = (
     "move it to module level and pass what it captures as arguments; give a decorator's wrapper "
     "`@functools.wraps`"
+)
+PROFILE = Profile(
+    fixes=("wrap_decorator", "move_function", "move_class", "rebuild_class"),
+    fix_order=10,
+    is_about_importing=True,
 )
 
 

@@ -12,8 +12,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.values import Container, Instance
-from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
 
 SYMPTOM = (
@@ -30,12 +30,13 @@ _REPAIRS = {
     "module": "import the module where it is used, rather than keeping it",
     "multiprocessing": "leave it out; pass a queue or lock through `initargs`, or use a manager's",
 }
+PROFILE = Profile(fixes=("copy_view", "open_lazily", "reopen_in_child"), fix_order=30)
 
 
 def check(program: Program) -> Iterator[Hazard]:
     for send, parcel in program.pickled():
         value, slot = parcel.value, parcel.slot
-        refusal = why_unpicklable(value, send.purpose)
+        refusal = program.why_unpicklable(value, send.purpose)
         if refusal is None or (send.boundary.by_value and refusal.made_by.startswith(("module", "dict"))):
             continue
         yield Hazard(

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import MissingName
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = (
@@ -22,6 +23,7 @@ SYMPTOM = (
 )
 REPAIR = "define it at module level, above the main guard, or pass the value to the child as an argument"
 _NOTEBOOK_REPAIR = "move it to a `.py` file beside the notebook and import it; a main guard is no help here"
+PROFILE = Profile(is_about_importing=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:

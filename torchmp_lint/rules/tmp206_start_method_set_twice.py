@@ -14,10 +14,12 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import StartMethodClash
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = "RuntimeError: context has already been set"
 REPAIR = "call it once, first thing under the main guard, or use `get_context(...)` where the processes start"
+PROFILE = Profile(fixes=("set_start_method_once",), fix_order=80)
 
 
 def check(program: Program) -> Iterator[Hazard]:

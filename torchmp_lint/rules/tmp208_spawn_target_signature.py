@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import BadLaunch
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (
@@ -19,6 +20,7 @@ SYMPTOM = (
     "after * must be an iterable"
 )
 REPAIR = "give the function a first parameter for the rank, and one for each item of `args`"
+PROFILE = Profile(fixes=("spawn_arguments",), fix_order=50)
 
 
 def check(program: Program) -> Iterator[Hazard]:

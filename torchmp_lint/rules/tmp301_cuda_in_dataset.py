@@ -16,8 +16,8 @@ from itertools import takewhile
 from torchmp_lint.analysis.core.events import Action, Transfer
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED
 from torchmp_lint.analysis.core.values import Instance, instances
-from torchmp_lint.analysis.models.torch.loaders import switches_workers_off, worker_count
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, start_notes
 
 SYMPTOM = (
@@ -27,6 +27,7 @@ SYMPTOM = (
 REPAIR = "return CPU tensors, and move each batch in the loop that consumes it"
 _FORK_ERROR = "Cannot re-initialize CUDA in forked subprocess"
 _PIN_ERROR = "cannot pin 'torch.cuda.FloatTensor' only dense CPU tensors can be pinned"
+PROFILE = Profile(fixes=("transfer_in_loop",), fix_order=60, gpus=1, is_inherited=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -52,7 +53,7 @@ def _judge(program: Program, transfer: Transfer) -> Hazard | None:
     moves = (
         "this moves data to the GPU" if transfer.device.kind == "cuda" else "this may move data to the GPU"
     )
-    is_opt_in = transfer.device.kind == "chosen" and switches_workers_off(loader)
+    is_opt_in = transfer.device.kind == "chosen" and program.switches_workers_off(loader)
     if start and not is_opt_in and (start.method == "fork" or CUDA_STARTED in start.inherited):
         return Hazard(
             site, f"{moves} in a loader's forked workers", start_notes(start), start.method, error=_FORK_ERROR
@@ -88,7 +89,9 @@ def _may_be_a_lost_dataset(program: Program) -> bool:
     """Whether some loader's dataset is unknown, and all such loaders say that they have no workers."""
     loaders = [loader for signal in program.signals(Action.LOADER) for loader in instances(signal.subject)]
     blind = [loader for loader in loaders if not instances(loader.cell.get("dataset"))]
-    return bool(blind) and all("num_workers" in loader.cell and worker_count(loader) == 0 for loader in blind)
+    return bool(blind) and all(
+        "num_workers" in loader.cell and program.worker_count(loader) == 0 for loader in blind
+    )
 
 
 def _describe_loops(

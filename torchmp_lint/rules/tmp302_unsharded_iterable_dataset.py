@@ -11,11 +11,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.definitions import find
 from torchmp_lint.analysis.core.events import Action, Process
 from torchmp_lint.analysis.core.values import FOREIGN, NONE, Function, Instance, instances, traits_of
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, boundary_note
 
 SYMPTOM = "No error: an epoch is several times too long, and each sample is in it once per worker."
@@ -23,6 +23,7 @@ REPAIR = (
     "in `__iter__`, keep only this worker's share, as in `islice(items, info.id, None, info.num_workers)`"
     " with `info = get_worker_info()`"
 )
+PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -38,7 +39,7 @@ def check(program: Program) -> Iterator[Hazard]:
         if any(dataset.option("shards") for dataset in streams):
             continue
         for dataset in streams:
-            if dataset.cls and isinstance(body := find(dataset.cls, "__iter__"), Function):
+            if dataset.cls and isinstance(body := program.find(dataset.cls, "__iter__"), Function):
                 yield Hazard(
                     body.site,
                     f"`{dataset.cls.qualname}` does not share its items out by worker, so each "

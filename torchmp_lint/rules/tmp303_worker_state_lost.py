@@ -15,8 +15,8 @@ from itertools import zip_longest
 
 from torchmp_lint.analysis.core.events import Access, Start
 from torchmp_lint.analysis.core.values import Instance
-from torchmp_lint.analysis.models.torch.loaders import may
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = (
@@ -27,6 +27,7 @@ REPAIR = "return the value with the sample and collect it in the loop, or keep i
 _PERSISTENT_REPAIR = (
     "turn `persistent_workers` off, or keep the value in shared memory, such as a `multiprocessing.Value`"
 )
+PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -36,7 +37,7 @@ def check(program: Program) -> Iterator[Hazard]:
         ]
         later = [access for access in program.events(Access, start.process) if access.order > start.order]
         yield from _lost_in_worker(start, in_worker, later)
-        if may(loader, "persistent_workers"):
+        if program.may(loader, "persistent_workers"):
             yield from _unseen_by_worker(program, start, loader, in_worker, later)
 
 

@@ -12,10 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.values import MAYBE_MODULE, VIEW, Tensor, Unknown
-from torchmp_lint.analysis.models.torch.loaders import switches_workers_off
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
@@ -40,12 +38,12 @@ def check(program: Program) -> Iterator[Hazard]:
             or crowd not in per_sample
         ):
             continue
-        if switches_workers_off(send.boundary.subject) and not program.strict:
+        if program.switches_workers_off(send.boundary.subject) and not program.strict:
             continue
         # Beside unknown items, a tensor is more likely a value that the analysis has blurred with them.
-        if any(isinstance(item, Unknown) and not item.additions for item in stored(crowd).values):
+        if any(isinstance(item, Unknown) and not item.additions for item in program.stored(crowd).values):
             continue
-        count = stored(crowd).count
+        count = program.stored(crowd).count
         if not tensor.traits & (VIEW | MAYBE_MODULE) and (count is None or count > _MOST_DESCRIPTORS):
             yield Hazard(
                 crowd.holder.target if crowd.holder else crowd.site,

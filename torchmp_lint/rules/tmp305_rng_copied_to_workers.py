@@ -13,13 +13,14 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.values import Instance, instances
-from torchmp_lint.analysis.models.torch.loaders import may
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = "No error: augmentations repeat across workers and epochs."
 REPAIR = "seed it in `worker_init_fn` from `get_worker_info().seed`, or use the global generators"
+PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True, is_inherited=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -44,7 +45,7 @@ def check(program: Program) -> Iterator[Hazard]:
             if program.signals(Action.WORKER_INFO, process=worker) and draw.text == "shuffle":
                 continue
             if start.boundary.workers == 1 and (
-                may(loader, "persistent_workers") or _changes_each_epoch(program, generator)
+                program.may(loader, "persistent_workers") or _changes_each_epoch(program, generator)
             ):
                 continue
             yield Hazard(

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.events import Mix
 from torchmp_lint.analysis.core.values import WAS_PARAMETER, Container, Tensor, options
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (
@@ -28,6 +29,7 @@ _REPAIRS = {
     "parameter": "make `nn.Parameter(...)` the outermost call, and let the module's `.to()` move it",
     "container": "register each as a buffer, use `nn.ParameterList`, or add `.to(x.device)` at use",
 }
+PROFILE = Profile(fixes=("register_buffer", "keep_parameter", "move_at_use"), fix_order=90, gpus=2)
 
 
 def check(program: Program) -> Iterator[Hazard]:

@@ -13,8 +13,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import LooseCall
-from torchmp_lint.analysis.models.torch.modules import has_parameters
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (
@@ -22,13 +22,14 @@ SYMPTOM = (
     "the same device"
 )
 REPAIR = "keep them in `nn.ModuleList` or `nn.ModuleDict`"
+PROFILE = Profile(fixes=("register_submodules",), fix_order=100, gives_wrong_results=True, gpus=2)
 
 
 def check(program: Program) -> Iterator[Hazard]:
     for call in program.events(LooseCall):
         slot, is_registered = call.slot, call.module.registered
         wrapper = program.wrapper_of(slot.owner)
-        if not has_parameters(call.module) or (is_registered and not wrapper and not program.strict):
+        if not program.has_parameters(call.module) or (is_registered and not wrapper and not program.strict):
             continue
         holder = getattr(slot.owner.cell.get(slot.name), "kind", call.container.kind)
         notes = [Note(call.site, "they are called here")]

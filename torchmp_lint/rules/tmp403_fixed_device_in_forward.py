@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Transfer
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (
@@ -20,6 +21,7 @@ SYMPTOM = (
     "and cuda:0!"
 )
 REPAIR = "take the device from the input, as in `device=x.device`"
+PROFILE = Profile(gpus=2)
 
 
 def check(program: Program) -> Iterator[Hazard]:

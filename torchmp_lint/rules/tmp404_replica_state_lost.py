@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Access
 from torchmp_lint.analysis.core.values import (
     FROM_INPUT,
@@ -24,6 +23,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (
@@ -31,6 +31,7 @@ SYMPTOM = (
     "'attention'"
 )
 REPAIR = "return the value from `forward`, and pass state back in as an argument"
+PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True, gpus=2)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -45,7 +46,7 @@ def check(program: Program) -> Iterator[Hazard]:
         wrapper = program.wrapper_of(write.owner) if write else None
         if write is None or not (wrapper or program.strict):
             continue
-        if read := _read_afterwards(write, accesses) or _read_by_next_call(write, accesses):
+        if read := _read_afterwards(program, write, accesses) or _read_by_next_call(program, write, accesses):
             notes = [
                 Note(
                     read.site,
@@ -60,29 +61,29 @@ def check(program: Program) -> Iterator[Hazard]:
             )
 
 
-def _read_afterwards(write: Access, accesses: list[Access]) -> Access | None:
-    if traits_of(write.written or NONE) & MOVED and not _is_state(write.written):
+def _read_afterwards(program: Program, write: Access, accesses: list[Access]) -> Access | None:
+    if traits_of(write.written or NONE) & MOVED and not _is_state(program, write.written):
         return None
     outside = (access for access in accesses if not access.context.forward and access.order > write.order)
     first = next(outside, None)
     return first if first and first.written is None else None
 
 
-def _read_by_next_call(write: Access, accesses: list[Access]) -> Access | None:
+def _read_by_next_call(program: Program, write: Access, accesses: list[Access]) -> Access | None:
     first = next(access for access in accesses if access.context.forward == write.context.forward)
     is_flag = isinstance(constant(write.written), bool)
     # A lazy cache or a moved tensor is merely made again; state depends on the input or on itself.
     return (
         first
-        if first.written is None and (_is_state(write.written) or write.accumulates or is_flag)
+        if first.written is None and (_is_state(program, write.written) or write.accumulates or is_flag)
         else None
     )
 
 
-def _is_state(value: Value | None) -> bool:
+def _is_state(program: Program, value: Value | None) -> bool:
     parts = [
         part
         for option in options(value or NONE)
-        for part in (stored(option).values if isinstance(option, Sequence) else (option,))
+        for part in (program.stored(option).values if isinstance(option, Sequence) else (option,))
     ]
     return any(traits_of(part) & FROM_INPUT for part in parts)

@@ -11,18 +11,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.values import Instance, Tensor
-from torchmp_lint.analysis.models.torch.modules import is_on_cuda
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = "The weights are all zero in the child, or: RuntimeError: CUDA error: operation not supported"
 REPAIR = "send it on the CPU, and move it to the GPU in the process that receives it"
+PROFILE = Profile(may_print_nothing=True, needs_windows=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:
     for send, parcel in program.pickled():
         value = parcel.value
-        is_model = isinstance(value, Instance) and value.is_module and is_on_cuda(value)
+        is_model = isinstance(value, Instance) and value.is_module and program.is_on_cuda(value)
         if (
             not (is_model or (isinstance(value, Tensor) and value.device.may_be_cuda))
             or not program.on_windows

@@ -15,6 +15,7 @@ from torchmp_lint.analysis.core.events import Action, Send
 from torchmp_lint.analysis.core.values import Tensor
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, boundary_note
 
 SYMPTOM = (
@@ -22,6 +23,7 @@ SYMPTOM = (
     "queue.get()"
 )
 REPAIR = "keep the child alive until the receiver is done, with an `Event`, or send NumPy arrays"
+PROFILE = Profile(hang_order=3)
 
 
 def check(program: Program) -> Iterator[Hazard]:

@@ -13,10 +13,12 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.values import NON_LEAF, Tensor
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, method_of, when
 
 SYMPTOM = "RuntimeError: Cowardly refusing to serialize non-leaf tensor which requires_grad"
 REPAIR = "compute it under `torch.no_grad()`, or send `tensor.detach()`"
+PROFILE = Profile(fixes=("detach",), fix_order=110)
 
 
 def check(program: Program) -> Iterator[Hazard]:

@@ -11,14 +11,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Action, Send
 from torchmp_lint.analysis.core.values import SMALL, Container, PerRank, Tensor, Text, traits_of
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = "No error: the program hangs at join() once the results are large enough."
 REPAIR = "read all the results first, then join"
+PROFILE = Profile(may_print_nothing=True, hang_order=1, hangs_in="_finalize_join")
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -38,7 +39,7 @@ def check(program: Program) -> Iterator[Hazard]:
             for s in program.signals(Action.JOIN, process=start.process)
             if s.subject is start.boundary.subject and s.order > start.order
         ]
-        if not joins or not reads or (_is_small(send) and not program.strict):
+        if not joins or not reads or (_is_small(program, send) and not program.strict):
             continue
         join = joins[0]
         if all(read.process is start.process and read.order > join.order for read in reads):
@@ -55,12 +56,12 @@ def check(program: Program) -> Iterator[Hazard]:
             )
 
 
-def _is_small(send: Send) -> bool:
+def _is_small(program: Program, send: Send) -> bool:
     if any(loop.count is None or loop.count > 100 for loop in send.context.loops):
         return False
     values = [parcel.value for parcel in send.parcels]
     return all(
-        stored(v).exact
+        program.stored(v).exact
         if isinstance(v, Container)
         else isinstance(v, Text | PerRank | Tensor) or traits_of(v) & SMALL
         for v in values

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, Action, Collective, Departure
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = (
@@ -25,6 +26,7 @@ REPAIR = (
     " work on one rank"
 )
 _OUTCOME = "hangs until the time-out, with two or more ranks"
+PROFILE = Profile(may_print_nothing=True, hang_order=2, hangs_in="torch/distributed/")
 
 
 def check(program: Program) -> Iterator[Hazard]:

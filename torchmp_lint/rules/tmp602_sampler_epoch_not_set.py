@@ -10,17 +10,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.constants import truth
-from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action, Iteration
 from torchmp_lint.analysis.core.values import FOREIGN, TRUE, Instance, Unknown, instances
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = "No error: every epoch sees the same order."
 REPAIR = "call `sampler.set_epoch(epoch)` at the start of each epoch"
+PROFILE = Profile(fixes=("set_epoch",), fix_order=120, may_print_nothing=True, gives_wrong_results=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -37,9 +37,9 @@ def check(program: Program) -> Iterator[Hazard]:
                 loop for loop in iteration.context.loops if loop.began > sampler.born and loop.count != 1
             ]
             shuffles = (
-                _may_shuffle(sampler)
+                _may_shuffle(program, sampler)
                 and "epoch" not in sampler.cell
-                and not defines(sampler.cls, "__iter__", "set_epoch")
+                and not program.defines(sampler.cls, "__iter__", "set_epoch")
             )
             if (
                 any(other.site == sampler.site for subject in told for other in instances(subject))
@@ -59,13 +59,13 @@ def check(program: Program) -> Iterator[Hazard]:
             )
 
 
-def _may_shuffle(sampler: Instance) -> bool:
+def _may_shuffle(program: Program, sampler: Instance) -> bool:
     """A setting of that name counts, since whoever offers it means it to work."""
     shuffle = sampler.cell.get("shuffle", TRUE)
     is_setting = (
         isinstance(shuffle, Unknown) and suggests("shuffle", shuffle.hint) and not shuffle.traits & FOREIGN
     )
-    return is_setting or bool(truth(shuffle))
+    return is_setting or bool(program.truth(shuffle))
 
 
 def _samplers(loader: Instance) -> Iterator[tuple[Instance, str]]:

@@ -7,16 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.rules import LOST_THREAD, Rule, all_rules
 from torchmp_lint.verify.failures import Failure
 from torchmp_lint.verify.frames import Frame
 from torchmp_lint.verify.runner import Run
 
 Diagnose = Callable[[str], Sequence[tuple[str, bool]]]
 """The rules that fit an error's text, likeliest first, each with whether the text alone names it."""
-
-SILENT_RULES = ("TMP103", "TMP302", "TMP303", "TMP305", "TMP402", "TMP404", "TMP602")
-"""These give wrong results, and an error only if the program checks its results."""
-_HANGING_RULES = ("TMP102", "TMP504", "TMP601", "TMP502", "TMP103", "TMP201", "TMP101")
 
 
 @dataclass(frozen=True)
@@ -39,23 +36,29 @@ def attribute(run: Run, start_method: str, findings: Sequence[Finding], diagnose
     incidents = []
     for number, failure in enumerate(run.failures):
         # Later failures are mostly echoes of the first, so they get no benefit of the doubt.
-        fallback = SILENT_RULES if number == 0 else ()
+        fallback = [rule.code for rule in all_rules() if rule.profile.gives_wrong_results and number == 0]
         suspects = [suspect for suspect in diagnose(failure.text) if number == 0 or suspect[1]]
         incidents.append(_incident(failure, suspects, fallback, active, failure.frames))
     if run.ending == "hang" and not run.failures:
         frames = [frame for stack in run.stacks for thread in stack.threads for frame in thread]
-        incidents.append(_incident(None, _hang_suspects(run, frames), _HANGING_RULES, active, frames))
+        hanging = [rule.code for rule in _hanging_rules()]
+        incidents.append(_incident(None, _hang_suspects(run, frames), hanging, active, frames))
     return incidents
 
 
 def _hang_suspects(run: Run, frames: Sequence[Frame]) -> list[tuple[str, bool]]:
+    places = [f"{frame.path.replace(os.sep, '/')}:{frame.function}" for frame in frames]
     if any(stack.waits_for_lost_thread and not stack.is_main for stack in run.stacks):
-        return [("TMP102", True)]
-    if any(frame.function == "_finalize_join" for frame in frames):
-        return [("TMP504", True)]
-    if any(os.path.join("torch", "distributed", "") in frame.path for frame in frames):
-        return [("TMP601", True)]
-    return []
+        places.append(LOST_THREAD)
+    marked = (rule for rule in _hanging_rules() if rule.profile.hangs_in)
+    return [(rule.code, True) for rule in marked if any(rule.profile.hangs_in in place for place in places)][
+        :1
+    ]
+
+
+def _hanging_rules() -> list[Rule]:
+    hanging = (rule for rule in all_rules() if rule.profile.hang_order is not None)
+    return sorted(hanging, key=lambda rule: rule.profile.hang_order or 0)
 
 
 def _incident(

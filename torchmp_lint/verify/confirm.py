@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from torchmp_lint.verify.computer import Computer, is_installed, this_computer
 from torchmp_lint.verify.failures import Failure
 from torchmp_lint.verify.fixtures import Fixture
 from torchmp_lint.verify.frames import without_frames
-from torchmp_lint.verify.machine import Machine, is_installed, this_machine
 from torchmp_lint.verify.runner import Conditions, Run, run_program
 from torchmp_lint.verify.static import scratch_copy, static_objection
 
@@ -46,7 +46,7 @@ class Result:
         return self.fixture.failure if self.start_method in self.fixture.fails_under else "harmless"
 
 
-def evidence_for(fixture: Fixture, machine: Machine) -> Evidence:
+def evidence_for(fixture: Fixture, machine: Computer) -> Evidence:
     """The strongest evidence that the machine can give."""
     if fixture.needs == "cpu":
         return "cpu"
@@ -55,7 +55,7 @@ def evidence_for(fixture: Fixture, machine: Machine) -> Evidence:
 
 
 def skip_reason(
-    fixture: Fixture, start_method: str, machine: Machine, *, simulate: bool = True
+    fixture: Fixture, start_method: str, machine: Computer, *, simulate: bool = True
 ) -> str | None:
     if start_method not in machine.start_methods:
         return f"this platform has no {start_method}"
@@ -79,7 +79,7 @@ def run_like(
 
     The result's `clean` says whether it ran to its end with no failure in any process.
     """
-    evidence = evidence_for(fixture, this_machine())
+    evidence = evidence_for(fixture, this_computer())
     environment = dict(TWO_THREADS)
     if evidence == "cpu":
         environment["CUDA_VISIBLE_DEVICES"] = ""
@@ -105,7 +105,7 @@ def confirm_by_running(
     cancel: threading.Event | None = None,
 ) -> Result:
     """The runtime half of the proof, under one start method."""
-    machine = this_machine()
+    machine = this_computer()
     if reason := skip_reason(fixture, start_method, machine, simulate=simulate):
         return Result(fixture, start_method, "skipped", None, reason)
     runs: list[Run] = []

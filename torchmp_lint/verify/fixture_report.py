@@ -10,8 +10,8 @@ from dataclasses import asdict
 from torchmp_lint.report.context import Context
 from torchmp_lint.report.text import counted, printable
 from torchmp_lint.settings import START_METHODS
+from torchmp_lint.verify.computer import Computer
 from torchmp_lint.verify.confirm import Result
-from torchmp_lint.verify.machine import Machine
 
 _OUTPUT_LINES = 15
 _PREDICTIONS = {"error": "fails", "hang": "hangs", "wrong-result": "wrong", "harmless": "runs"}
@@ -24,7 +24,7 @@ def progress_line(result: Result, done: int, total: int, context: Context) -> st
     return f"[{done:>{len(str(total))}}/{total}] {_title(result)}: {outcome}{evidence}\n"
 
 
-def as_text(results: Sequence[Result], machine: Machine, context: Context) -> str:
+def as_text(results: Sequence[Result], machine: Computer, context: Context) -> str:
     lines = [context.paint("bold", machine.description), "", *_table(results, context), ""]
     lines.append(
         "fails, hangs, wrong: bad/ did so as predicted, and its repair ran. runs: harmless, as predicted."
@@ -50,7 +50,7 @@ def as_text(results: Sequence[Result], machine: Machine, context: Context) -> st
     return "\n".join(lines) + "\n"
 
 
-def as_json(results: Sequence[Result], machine: Machine) -> str:
+def as_json(results: Sequence[Result], machine: Computer) -> str:
     rows = [
         {
             "code": result.fixture.code,

@@ -15,16 +15,15 @@ import psutil
 
 from torchmp_lint.engine import check
 from torchmp_lint.finding import CheckResult, Finding
+from torchmp_lint.rules import load_rule
 from torchmp_lint.settings import Settings
 from torchmp_lint.verify.attribution import Diagnose, Incident, applies_under, attribute
+from torchmp_lint.verify.computer import Computer
 from torchmp_lint.verify.confirm import TWO_THREADS, Evidence
 from torchmp_lint.verify.local_imports import files_of
-from torchmp_lint.verify.machine import Machine
 from torchmp_lint.verify.runner import Conditions, Run, run_program
 
 _SIMULATED_GPUS = 2
-_GPUS_TO_SHOW = {"TMP101": 1, "TMP301": 1, "TMP401": 2, "TMP402": 2, "TMP403": 2, "TMP404": 2}
-_INHERITED_STATE = ("TMP101", "TMP102", "TMP103", "TMP301", "TMP305")
 _USES_CUDA = re.compile(rb"cuda|DataParallel|accelerator")
 _NO_CUDA = (
     "not compiled with CUDA",
@@ -77,7 +76,7 @@ def predictions(request: Request) -> CheckResult:
 
 def verify_script(
     request: Request,
-    machine: Machine,
+    machine: Computer,
     findings: Sequence[Finding],
     diagnose: Diagnose,
     *,
@@ -142,11 +141,11 @@ def not_seen(findings: Sequence[Finding], results: Sequence[ScriptResult]) -> li
     return [finding for finding in findings if finding not in seen]
 
 
-def _findings_need_stand_in(request: Request, machine: Machine, findings: Sequence[Finding]) -> bool:
-    codes = {finding.code for finding in findings}
-    if request.windows and machine.platform != "windows" and "TMP501" in codes:
+def _findings_need_stand_in(request: Request, machine: Computer, findings: Sequence[Finding]) -> bool:
+    profiles = [load_rule(finding.code).profile for finding in findings]
+    if request.windows and machine.platform != "windows" and any(each.needs_windows for each in profiles):
         return True
-    if all(_GPUS_TO_SHOW.get(code, 0) <= len(machine.gpus) for code in codes):
+    if all(each.gpus <= len(machine.gpus) for each in profiles):
         return False
     return any(_USES_CUDA.search(file.read_bytes()) for file in files_of(request.script.resolve()))
 
@@ -157,7 +156,7 @@ def _findings_need_preload(request: Request, findings: Sequence[Finding]) -> boo
     # Patch releases gained the preload too, so the version number does not tell.
     if request.simulate is False or "init_main_from_path" in inspect.getsource(forkserver):
         return False
-    return any(f.code in _INHERITED_STATE and applies_under(f, "forkserver") for f in findings)
+    return any(load_rule(f.code).profile.is_inherited and applies_under(f, "forkserver") for f in findings)
 
 
 def _lacked_cuda(run: Run) -> bool:

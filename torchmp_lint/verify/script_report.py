@@ -10,10 +10,10 @@ from pathlib import Path
 from torchmp_lint.finding import Finding
 from torchmp_lint.report.context import Context
 from torchmp_lint.report.text import printable
-from torchmp_lint.rules import RULE_NAMES
-from torchmp_lint.verify.attribution import SILENT_RULES, Incident
+from torchmp_lint.rules import RULE_NAMES, load_rule
+from torchmp_lint.verify.attribution import Incident
+from torchmp_lint.verify.computer import Computer
 from torchmp_lint.verify.frames import Frame
-from torchmp_lint.verify.machine import Machine
 from torchmp_lint.verify.script import ScriptResult, not_seen
 from torchmp_lint.verify.stacks import ProcessStack
 
@@ -52,7 +52,8 @@ def closing_text(results: Sequence[ScriptResult], findings: Sequence[Finding], c
     if unseen := not_seen(findings, results):
         lines.append("Findings that did not occur:")
         for finding in unseen:
-            silent = " (it raises no error, so a run may not show it)" if finding.code in SILENT_RULES else ""
+            is_silent = load_rule(finding.code).profile.gives_wrong_results
+            silent = " (it raises no error, so a run may not show it)" if is_silent else ""
             lines.append(f"  {_finding(finding, context)}{silent}")
         lines.append("")
     if stand_ins := dict.fromkeys(name for result in results for name in result.stand_ins):
@@ -72,7 +73,7 @@ def as_json(
     script: Path,
     results: Sequence[ScriptResult],
     findings: Sequence[Finding],
-    machine: Machine,
+    machine: Computer,
     context: Context,
 ) -> str:
     def finding_row(finding: Finding) -> dict[str, object]:

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.children import child_code, globals_read
 from torchmp_lint.fixes.syntax.imports import reference
 from torchmp_lint.fixes.syntax.linking import importers, new_global, resolve
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import Definition, dotted, only_statement
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module = project.module(finding.location.path)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module = draft.module(finding.location.path)
     line = module.covering(finding.location)[0]
     statement = only_statement(line)
     if not isinstance(statement, cst.Assign) or len(statement.targets) > 1:
@@ -27,7 +27,7 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     parts = [element.value for element in target.elements] if isinstance(target, cst.Tuple) else [target]
     names = [part for part in parts if isinstance(part, cst.Name) and len(module.bindings(part)) == 1]
     words = {name.value for name in names}
-    users = importers(project, module)
+    users = importers(draft, module)
     if len(names) != len(parts) or not users or any(words & user.names for user in users):
         raise Declined("the value is needed as a global")
     if any(
@@ -37,14 +37,14 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     # A child would start processes of its own to get the value, which a worker may not.
     in_children = child_code(module, surely=True)
     for user in users:
-        in_children += _used_by_children(project, user.module, module)
+        in_children += _used_by_children(draft, user.module, module)
     if words & (globals_read(module, in_children) | set(finding.hints.get("child_globals", ()))):
         raise Declined("children read the value")
     readers = [module.enclosing(use, cst.FunctionDef) for name in names for use in module.uses(name)]
     if not readers or None in readers:
         raise Declined("the value is read on import")
 
-    getter = new_global(project, module, ["get_" + "_".join(name.value.lower().strip("_") for name in names)])
+    getter = new_global(draft, module, ["get_" + "_".join(name.value.lower().strip("_") for name in names)])
     cache, edits = reference(module, "functools.cache", line)
     indent = module.tree.default_indent
     start, end = module.start(line), layout.bottom_of(module, line)
@@ -67,7 +67,7 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     yield Repair(edits, safe=False, alone=True)
 
 
-def _used_by_children(project: Project, user: Module, module: Module) -> Iterator[Definition]:
+def _used_by_children(draft: Draft, user: ParsedModule, module: ParsedModule) -> Iterator[Definition]:
     names = globals_read(user, child_code(user, surely=True))
     holders = [node for node in user.tree.body if isinstance(node, Definition) and node.name.value in names]
     for node in user.parents:
@@ -75,5 +75,5 @@ def _used_by_children(project: Project, user: Module, module: Module) -> Iterato
             if isinstance(node, cst.Name) and not user.is_variable(node):
                 continue
             is_sent = not user.is_callee(node) or user.top_statement(node) in holders
-            if is_sent and (found := resolve(project, user, node)) and found[0] is module:
+            if is_sent and (found := resolve(draft, user, node)) and found[0] is module:
                 yield found[1]

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.attributes import accesses, holder_class
 from torchmp_lint.fixes.syntax.tree import dotted, find, last_name, receiver
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, call = project.at(finding.location, cst.Call)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, call = draft.at(finding.location, cst.Call)
     mapping = receiver(call)
     if last_name(call) not in ("keys", "values", "items") or mapping is None or call.args:
         raise Declined("it is no view of a dictionary")
@@ -29,7 +29,7 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
         ):
             raise Declined("the dictionary changes afterwards")
     for mark in finding.marks.get("holder", ()):
-        owner, holder = project.at(mark, cst.Attribute)
+        owner, holder = draft.at(mark, cst.Attribute)
         for access in accesses(owner, holder_class(owner, holder)[0], holder.attr.value):
             if isinstance(owner.parents[access], cst.BinaryOperation | cst.Attribute):
                 raise Declined("the view is used as a set")

@@ -8,22 +8,22 @@ from collections.abc import Container, Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
 from torchmp_lint.fixes.places import files_of
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.layout import add_suffix
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import children, find, last_name, receiver
 
 _RECEIVES = re.compile(r"get(_nowait)?|recv|result|(star|i)?map(_unordered)?|apply")
 _KEEPS_GRAPH = re.compile(r"sum|mean|stack|cat|range|len|iter|list|enumerate|to|cpu|cuda|clone|squeeze|view")
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, sent = project.expression_at(finding.location)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, sent = draft.expression_at(finding.location)
     for path in files_of(finding):
-        _require_no_backward_on_receipt(project.module(path))
-    marks = [project.expression_at(mark) for mark in finding.marks.get("tensor", ())]
+        _require_no_backward_on_receipt(draft.module(path))
+    marks = [draft.expression_at(mark) for mark in finding.marks.get("tensor", ())]
     tensors = {tensor for _, tensor in marks}
     is_send = isinstance(sent, cst.Call) and not isinstance(module.parents[sent], cst.Return | cst.Yield)
     roots = [arg.value for arg in sent.args] if is_send and isinstance(sent, cst.Call) else [sent]
@@ -42,7 +42,9 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
             )
 
 
-def _items(module: Module, node: cst.BaseExpression, seen: set[cst.CSTNode]) -> Iterator[cst.BaseExpression]:
+def _items(
+    module: ParsedModule, node: cst.BaseExpression, seen: set[cst.CSTNode]
+) -> Iterator[cst.BaseExpression]:
     """The values in what is sent, through the containers that are built for it."""
     if node in seen:
         return
@@ -66,7 +68,7 @@ def _items(module: Module, node: cst.BaseExpression, seen: set[cst.CSTNode]) -> 
         yield from _items(module, part, seen)
 
 
-def _is_container(module: Module, node: cst.BaseExpression) -> bool:
+def _is_container(module: ParsedModule, node: cst.BaseExpression) -> bool:
     """A class from outside torch, such as a dataclass or a named tuple, is taken to hold its arguments."""
     if isinstance(node, cst.Call):
         is_record = last_name(node)[:1].isupper() and not module.qualified(node.func).startswith("torch.")
@@ -74,7 +76,7 @@ def _is_container(module: Module, node: cst.BaseExpression) -> bool:
     return isinstance(node, cst.Tuple | cst.List | cst.Dict | cst.ListComp | cst.DictComp)
 
 
-def _added_to(module: Module, name: cst.Name) -> Iterator[cst.BaseExpression]:
+def _added_to(module: ParsedModule, name: cst.Name) -> Iterator[cst.BaseExpression]:
     for use in module.uses(name):
         parent = module.parents[use]
         call = module.parents[parent]
@@ -85,7 +87,7 @@ def _added_to(module: Module, name: cst.Name) -> Iterator[cst.BaseExpression]:
 
 
 def _is_one_of(
-    module: Module, node: cst.CSTNode, tensors: Container[cst.CSTNode], seen: set[cst.CSTNode]
+    module: ParsedModule, node: cst.CSTNode, tensors: Container[cst.CSTNode], seen: set[cst.CSTNode]
 ) -> bool:
     if node in tensors:
         return True
@@ -99,7 +101,7 @@ def _is_one_of(
     return subject is not None and _is_one_of(module, subject, tensors, seen)
 
 
-def _is_returned_whole(module: Module, tensor: cst.BaseExpression) -> bool:
+def _is_returned_whole(module: ParsedModule, tensor: cst.BaseExpression) -> bool:
     function = module.enclosing(tensor, cst.FunctionDef)
     returns = find(function.body, cst.Return, into_functions=False) if function else []
     return bool(returns) and all(
@@ -107,11 +109,11 @@ def _is_returned_whole(module: Module, tensor: cst.BaseExpression) -> bool:
     )
 
 
-def _comes_from_call(module: Module, node: cst.BaseExpression) -> bool:
+def _comes_from_call(module: ParsedModule, node: cst.BaseExpression) -> bool:
     return isinstance(module.only_value(node) or node, cst.Call)
 
 
-def _require_no_backward_on_receipt(module: Module) -> None:
+def _require_no_backward_on_receipt(module: ParsedModule) -> None:
     """No graph crosses between processes, so a receiver that calls `backward` needs another design."""
     for call in find(module.tree, cst.Call):
         if last_name(call) == "backward" and (subject := receiver(call)):
@@ -122,7 +124,7 @@ def _require_no_backward_on_receipt(module: Module) -> None:
                 raise Declined("the receiver calls `backward` on it")
 
 
-def _calls_behind(module: Module, node: cst.CSTNode, seen: set[str]) -> Iterator[str]:
+def _calls_behind(module: ParsedModule, node: cst.CSTNode, seen: set[str]) -> Iterator[str]:
     """The names of the calls that compute a value, back to where it is received."""
     if isinstance(node, cst.Call):
         yield last_name(node)

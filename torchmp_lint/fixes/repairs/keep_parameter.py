@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import holder_class, sole_assignment
 from torchmp_lint.fixes.syntax.containers import Collection
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import argument, is_constant, last_name, receiver
 
 _CONVERSIONS = (
@@ -30,8 +30,8 @@ _CONVERSIONS = (
 )
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, target = project.at(finding.location, cst.Attribute)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, target = draft.at(finding.location, cst.Attribute)
     holder_class(module, target)
     # Never safe: checkpoints gain a key, and the optimizer a tensor to train.
     if "container" in finding.hints.get("holder", ()):
@@ -62,7 +62,7 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     yield Repair([*edits, *around, module.splice(module.end(inner), module.end(value), "")], safe=False)
 
 
-def _is_parameter(module: Module, node: cst.CSTNode) -> bool:
+def _is_parameter(module: ParsedModule, node: cst.CSTNode) -> bool:
     return (
         isinstance(node, cst.Call)
         and last_name(node) == "Parameter"

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.children import child_code, globals_read
 from torchmp_lint.fixes.syntax.effects import Does
 from torchmp_lint.fixes.syntax.guard import gather, put_under_guard, steps_of
 from torchmp_lint.fixes.syntax.linking import importers
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
     Definition,
     Import,
@@ -34,13 +34,13 @@ from torchmp_lint.fixes.syntax.tree import (
 _WORK = Does.PRINTS | Does.ACTS
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module = project.module(finding.location.path)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module = draft.module(finding.location.path)
     if module.document.source.is_notebook or module.path.stem == "__init__":
         raise Declined("this file is never run as a script")
-    users = importers(project, module)
+    users = importers(draft, module)
     # A module that this script imports may import it back for a global; it never wanted the work done twice.
-    own_imports = {project.imported_file(module.path, name) for name in _imported_modules(module)}
+    own_imports = {draft.imported_file(module.path, name) for name in _imported_modules(module)}
     outsiders = [user for user in users if user.module.path not in own_imports]
     if any(not user.names for user in outsiders):
         raise Declined("another file imports this one to run it")
@@ -48,21 +48,21 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
 
     for surely in (False, True):
         try:
-            split = _Split(project, module, finding, exported, surely=surely)
+            split = _Split(draft, module, finding, exported, surely=surely)
         except Declined:
             continue
-        groups = gather(project, module, split.steps, split.moving)
+        groups = gather(draft, module, split.steps, split.moving)
         edits = [edit for group in groups for edit in put_under_guard(module, split.steps, group)]
         yield Repair(edits, safe=split.safe and not surely and not outsiders, alone=True)
 
 
-def _imported_modules(module: Module) -> Iterator[str]:
+def _imported_modules(module: ParsedModule) -> Iterator[str]:
     for alias in find(module.tree, cst.ImportAlias):
         name = module.imported_name(module.variables(alias)[0])
         yield from filter(None, (name, name.rpartition(".")[0], dotted(alias.name)))
 
 
-def _set_by_initializers(module: Module) -> set[str]:
+def _set_by_initializers(module: ParsedModule) -> set[str]:
     """The globals that each worker gets afresh, so that the parent's need not stay."""
     names = set()
     for arg in find(module.tree, cst.Arg):
@@ -82,7 +82,7 @@ class _Split:
     """Decides which statements stay. With `surely`, code that a child only might run is the parent's."""
 
     def __init__(
-        self, project: Project, module: Module, finding: Finding, exported: set[str], *, surely: bool
+        self, draft: Draft, module: ParsedModule, finding: Finding, exported: set[str], *, surely: bool
     ) -> None:
         self.module = module
         definitions = [node for node in module.tree.body if isinstance(node, Definition)]
@@ -90,7 +90,7 @@ class _Split:
         self.child_reads = globals_read(module, child_code(module, surely=True))
         self.child_reads |= set(finding.hints.get("child_globals", ()))
         needed = self.child_reads | globals_read(module, [*child_code(module, surely=surely), *shared])
-        self.steps = steps_of(project, module, [d for d in definitions if d.name.value in self.child_reads])
+        self.steps = steps_of(draft, module, [d for d in definitions if d.name.value in self.child_reads])
 
         body: list[cst.CSTNode] = list(module.tree.body)
         marks = (finding.location, *finding.marks.get("starts", ()))

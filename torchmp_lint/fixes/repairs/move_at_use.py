@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.attributes import accesses, holder_class
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import find, last_name, positional
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, target = project.at(finding.location, cst.Attribute)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, target = draft.at(finding.location, cst.Attribute)
     definition, method = holder_class(module, target)
     if "container" not in finding.hints.get("holder", ()):
         raise Declined("it is no container")
@@ -39,14 +39,14 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
         yield Repair(edits, safe=False)
 
 
-def _feeds(module: Module, node: cst.CSTNode, target: cst.Attribute) -> bool:
+def _feeds(module: ParsedModule, node: cst.CSTNode, target: cst.Attribute) -> bool:
     statement = module.small_statement(node)
     return statement is not None and any(
         a.attr.value == target.attr.value for a in find(statement, cst.Attribute)
     )
 
 
-def _comes_from_input(module: Module, name: cst.Name, seen: set[str]) -> bool:
+def _comes_from_input(module: ParsedModule, name: cst.Name, seen: set[str]) -> bool:
     """Whether it is the method's first input, or is computed from that by layers and tensor operations."""
     method = module.owner(name.value, name)
     if not isinstance(method, cst.FunctionDef) or name.value in seen:

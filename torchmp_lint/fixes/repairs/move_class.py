@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import self_name, super_init_call
 from torchmp_lint.fixes.syntax.captures import are_settled, bind
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.moving import Move, definition_at
 from torchmp_lint.fixes.syntax.tree import find, last_name, methods, parameters
 
@@ -25,9 +25,9 @@ _BUILDS_ITS_OWN = re.compile(
 )
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, definition = definition_at(project, finding, cst.ClassDef)
-    move = Move(project, module, definition)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, definition = definition_at(draft, finding, cst.ClassDef)
+    move = Move(draft, module, definition)
     uses = move.outside_uses()
     is_bound_once = module.definition(definition.name) is definition
     name = definition.name.value if move.is_name_free(definition) else move.other_name()
@@ -127,7 +127,7 @@ def _keep_on_instance(move: Move, definition: cst.ClassDef) -> None:
 
 
 def _new_init(
-    module: Module,
+    module: ParsedModule,
     definition: cst.ClassDef,
     names: list[str],
     stores: list[str],

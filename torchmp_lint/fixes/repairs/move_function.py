@@ -7,27 +7,27 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.repairs.wrap_decorator import is_decorators_wrapper
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.captures import are_settled, bind, binds_by_position, require_no_name_asked
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.moving import Move, definition_at, has_plain_decorators
 from torchmp_lint.fixes.syntax.passing import Passing, ways_to_pass
 from torchmp_lint.fixes.syntax.tree import dotted, is_constant, parameters
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, function = definition_at(project, finding, cst.FunctionDef)
-    if is_decorators_wrapper(project, module, function):
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, function = definition_at(draft, finding, cst.FunctionDef)
+    if is_decorators_wrapper(draft, module, function):
         raise Declined("the wrapped function could no longer be found by its name")
-    for passing in ways_to_pass(project, module, function, Move(project, module, function).found):
-        yield _repair(finding, Move(project, module, function), function, passing)
+    for passing in ways_to_pass(draft, module, function, Move(draft, module, function).found):
+        yield _repair(finding, Move(draft, module, function), function, passing)
 
 
 def _repair(finding: Finding, move: Move, function: cst.FunctionDef, passing: Passing) -> Repair:
-    project, module, passed = move.project, move.module, passing.parameters
+    draft, module, passed = move.draft, move.module, passing.parameters
     uses = move.outside_uses()
     move.inside += passing.edits
     move.safe &= passing.safe
@@ -42,7 +42,7 @@ def _repair(finding: Finding, move: Move, function: cst.FunctionDef, passing: Pa
             raise Declined("its decorator would have to pass the new arguments on")
         if not all(map(module.is_callee, move.own_uses)) or (defaults and move.own_uses):
             raise Declined("it hands itself on")
-        require_no_name_asked(project, finding)
+        require_no_name_asked(draft, finding)
     by_position = binds_by_position(module, function, passed.values(), uses)
     if passed:
         extend = layout.add_leading_parameters if by_position else layout.add_keyword_parameters
@@ -98,7 +98,7 @@ def _unbind_defaults(move: Move, function: cst.FunctionDef) -> dict[str, str]:
     return defaults
 
 
-def _pass_at(module: Module, use: cst.Name, name: str, arguments: list[str]) -> list[Edit]:
+def _pass_at(module: ParsedModule, use: cst.Name, name: str, arguments: list[str]) -> list[Edit]:
     call = module.parents[use]
     if isinstance(call, cst.Call) and call.func is use:
         add = layout.add_arguments if "=" in "".join(arguments) else layout.add_leading_arguments

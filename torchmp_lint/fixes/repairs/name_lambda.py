@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.captures import (
     Captures,
@@ -23,7 +23,7 @@ from torchmp_lint.fixes.syntax.captures import (
     require_no_name_asked,
 )
 from torchmp_lint.fixes.syntax.linking import new_global
-from torchmp_lint.fixes.syntax.module import Module, snake_case
+from torchmp_lint.fixes.syntax.module import ParsedModule, snake_case
 from torchmp_lint.fixes.syntax.passing import Passing, ways_to_pass
 from torchmp_lint.fixes.syntax.tree import (
     children,
@@ -52,25 +52,25 @@ _NAME_FOR_CALL = {
 _TASK = re.compile(r"(star|i)?map(_async|_unordered)?|apply(_async)?|submit|put|send")
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, function = project.at(finding.location, cst.Lambda)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, function = draft.at(finding.location, cst.Lambda)
     require_movable(module, function)
     if find(function.body, cst.Yield):
         raise Declined("it is a generator")
     found = captures(module, function, [function.body])
-    for passing in ways_to_pass(project, module, function, found):
-        rewrite = _Rewrite(project, module, function, found, passing)
+    for passing in ways_to_pass(draft, module, function, found):
+        rewrite = _Rewrite(draft, module, function, found, passing)
         repair = rewrite.repair()
         if rewrite.bound:
-            require_no_name_asked(project, finding)
+            require_no_name_asked(draft, finding)
         yield repair
 
 
 class _Rewrite:
     def __init__(
-        self, project: Project, module: Module, function: cst.Lambda, found: Captures, passing: Passing
+        self, draft: Draft, module: ParsedModule, function: cst.Lambda, found: Captures, passing: Passing
     ) -> None:
-        self.project, self.module, self.function, self.found = project, module, function, found
+        self.draft, self.module, self.function, self.found = draft, module, function, found
         self.safe = are_settled(module, found, function) and passing.safe
         self.bound = dict(passing.parameters)
         self.body_edits = passing.edits
@@ -109,7 +109,7 @@ class _Rewrite:
                     self._in_place(line, f"def {target.value}({', '.join(written)}):\n{block}"), self.safe
                 )
 
-        name = new_global(self.project, module, list(_wishes(module, function)))
+        name = new_global(self.draft, module, list(_wishes(module, function)))
         value, edits = bind(module, function, name, arguments)
         edits.append(
             layout.insert_definition(module, function, f"def {name}({', '.join(written)}):\n{block}\n")
@@ -154,7 +154,7 @@ class _Rewrite:
         return written[:-1] if written[-1:] == ["*"] else written
 
 
-def _is_bracketed(module: Module, body: cst.BaseExpression) -> bool:
+def _is_bracketed(module: ParsedModule, body: cst.BaseExpression) -> bool:
     """Whether every line break in the expression is inside its own brackets."""
     try:
         cst.parse_statement(f"return {module.code(body)}")
@@ -163,7 +163,7 @@ def _is_bracketed(module: Module, body: cst.BaseExpression) -> bool:
     return True
 
 
-def _wishes(module: Module, function: cst.Lambda) -> Iterator[str]:
+def _wishes(module: ParsedModule, function: cst.Lambda) -> Iterator[str]:
     """Names for the function, taken from what it is used as."""
     role = snake_case(_role(module, function)) or "apply"
     outer = module.enclosing(function, cst.ClassDef) or module.enclosing(function, cst.FunctionDef)
@@ -174,7 +174,7 @@ def _wishes(module: Module, function: cst.Lambda) -> Iterator[str]:
         yield f"{re.sub('^(make|build|get|create)_', '', snake_case(outer.name.value))}_{role}"
 
 
-def _role(module: Module, function: cst.Lambda) -> str:
+def _role(module: ParsedModule, function: cst.Lambda) -> str:
     form = "{}"
     for node in module.ancestors(function):
         if isinstance(node, cst.Arg) and node.keyword:

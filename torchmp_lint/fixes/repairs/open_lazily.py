@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import (
     accesses,
@@ -31,7 +31,7 @@ from torchmp_lint.fixes.syntax.handles import (
     require_default_pickling,
 )
 from torchmp_lint.fixes.syntax.imports import reference
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
     dotted,
     find,
@@ -60,8 +60,8 @@ class _Handle:
         return f"{self.name}_handle" if self.name.startswith("_") else f"_{self.name}"
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, call = project.at(finding.location, cst.Call)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, call = draft.at(finding.location, cst.Call)
     assignment = module.enclosing(call, cst.Assign)
     target = assignment.targets[0].target if assignment else None
     if not isinstance(target, cst.Attribute):
@@ -69,13 +69,13 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     definition, init = holder_class(module, target)
     if init.name.value != "__init__":
         raise Declined("it is not opened in `__init__`")
-    require_default_pickling(project, module, definition)
-    places = (other.location for other in project.findings if other.location.path == module.path)
+    require_default_pickling(draft, module, definition)
+    places = (other.location for other in draft.findings if other.location.path == module.path)
     handles = _handles(module, init, set(map(module.document.offset, places)))
     if not any(handle.target is target for handle in handles):
         raise Declined("it cannot be opened again")
     for handle in handles:
-        _require_plain_use(project, module, definition, init, handle)
+        _require_plain_use(draft, module, definition, init, handle)
 
     this = self_name(init)
     getpid, edits = reference(module, "os.getpid", definition)
@@ -100,7 +100,7 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     yield Repair([*edits, layout.insert_below(module, init, members)], safe=False, alone=True)
 
 
-def _handles(module: Module, init: cst.FunctionDef, reported: set[int]) -> list[_Handle]:
+def _handles(module: ParsedModule, init: cst.FunctionDef, reported: set[int]) -> list[_Handle]:
     """All of them, since one `__getstate__` has to leave them all out."""
     handles: list[_Handle] = []
     for target in find(init.body, cst.Attribute, into_functions=False):
@@ -144,17 +144,17 @@ def _is_derived(value: cst.BaseExpression, opener: str) -> bool:
 
 
 def _require_plain_use(
-    project: Project, module: Module, definition: cst.ClassDef, init: cst.FunctionDef, handle: _Handle
+    draft: Draft, module: ParsedModule, definition: cst.ClassDef, init: cst.FunctionDef, handle: _Handle
 ) -> None:
     uses = [use for use in accesses(module, definition, handle.name) if use is not handle.target]
     inherited = (
         owner.is_stored(a)
-        for owner, sub in subclasses(project, definition)
+        for owner, sub in subclasses(draft, definition)
         for a in accesses(owner, sub, handle.name)
     )
     if any(map(module.is_stored, uses)) or any(inherited) or is_set_on_class(module, definition, handle.name):
         raise Declined("it is assigned more than once")
-    if is_set_by_base(project, module, definition, handle.name):
+    if is_set_by_base(draft, module, definition, handle.name):
         raise Declined("a base class sets it")
     if module.parents[layout.statement_of(module, handle.target)] is not init.body:
         raise Declined("it is opened only on some paths")
@@ -173,7 +173,9 @@ def _require_plain_use(
         raise Declined("the handle is set up after it is opened")
 
 
-def _keep_arguments(module: Module, definition: cst.ClassDef, handle: _Handle, taken: set[str]) -> list[str]:
+def _keep_arguments(
+    module: ParsedModule, definition: cst.ClassDef, handle: _Handle, taken: set[str]
+) -> list[str]:
     """The property needs the locals of `__init__`. Returns the lines that store those not yet stored."""
     this, lines = dotted(handle.target.value), []
     kept: dict[str, str | None] = {}
@@ -200,7 +202,7 @@ def _keep_arguments(module: Module, definition: cst.ClassDef, handle: _Handle, t
     return lines
 
 
-def _stored_as(module: Module, definition: cst.ClassDef, name: cst.Name) -> str | None:
+def _stored_as(module: ParsedModule, definition: cst.ClassDef, name: cst.Name) -> str | None:
     """The attribute that already holds a local, unchanged."""
     for use in module.uses(name) if len(module.bindings(name)) == 1 else ():
         assignment = module.parents[use]
@@ -216,7 +218,7 @@ def _stored_as(module: Module, definition: cst.ClassDef, name: cst.Name) -> str 
     return None
 
 
-def _property(module: Module, init: cst.FunctionDef, handle: _Handle, getpid: str) -> list[str]:
+def _property(module: ParsedModule, init: cst.FunctionDef, handle: _Handle, getpid: str) -> list[str]:
     this, unit = self_name(init), module.tree.default_indent
     slot = f"{this}.{handle.slot}"
     opening = layout.code_at_indent(

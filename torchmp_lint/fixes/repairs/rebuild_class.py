@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.effects import Does, effects_of
 from torchmp_lint.fixes.syntax.linking import lineage, new_global
@@ -19,8 +19,8 @@ from torchmp_lint.fixes.syntax.tree import dotted, find, methods, only_statement
 _PICKLING = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__"}
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, definition = definition_at(project, finding, cst.ClassDef)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, definition = definition_at(draft, finding, cst.ClassDef)
     factory = module.scope(definition)
     if (
         not isinstance(factory, cst.FunctionDef)
@@ -29,19 +29,19 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     ):
         raise Declined("it is not made by a plain module-level function")
     returns = find(factory.body, cst.Return, into_functions=False)
-    effects = effects_of(project, module, factory.body)
+    effects = effects_of(draft, module, factory.body)
     if not returns or any(dotted(node.value) != definition.name.value for node in returns):
         raise Declined("the function does not just return the class")
     if effects.does & ~Does.CALLS or effects.changes or parameters(factory) != positional(factory):
         raise Declined("the function cannot be called again")
     if any(len(module.bindings(param.name)) > 1 for param in parameters(factory)):
         raise Declined("its arguments are not kept")
-    if any(_PICKLING & set(methods(base)) for _, base in lineage(project, module, definition)):
+    if any(_PICKLING & set(methods(base)) for _, base in lineage(draft, module, definition)):
         raise Declined("it has its own way of being pickled")
-    if not _is_given_only_names(project, factory):
+    if not _is_given_only_names(draft, factory):
         raise Declined("its arguments may not pickle")
 
-    name = new_global(project, module, [f"rebuild_{snake_case(definition.name.value)}"])
+    name = new_global(draft, module, [f"rebuild_{snake_case(definition.name.value)}"])
     names = [param.name.value for param in parameters(factory)]
     listed, indent = ", ".join(names), module.tree.default_indent
     rebuild = f"def {name}({listed}):\n{indent}return object.__new__({factory.name.value}({listed}))\n"
@@ -57,9 +57,9 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     yield Repair([layout.insert_definition(module, factory, rebuild), edit], safe=False, alone=True)
 
 
-def _is_given_only_names(project: Project, factory: cst.FunctionDef) -> bool:
+def _is_given_only_names(draft: Draft, factory: cst.FunctionDef) -> bool:
     """No call passes a lambda, or a function or class that is local itself."""
-    for module in project.mentioning(rf"{factory.name.value}\("):
+    for module in draft.mentioning(rf"{factory.name.value}\("):
         for call in find(module.tree, cst.Call):
             if dotted(call.func).rpartition(".")[2] != factory.name.value:
                 continue

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import (
     accesses,
@@ -21,7 +21,7 @@ from torchmp_lint.fixes.syntax.attributes import (
 )
 from torchmp_lint.fixes.syntax.effects import Does, effects_of
 from torchmp_lint.fixes.syntax.flow import always_binds, is_always_bound
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import dotted, find, is_none, last_name, methods, root
 
 _LEARNS = re.compile(
@@ -29,15 +29,15 @@ _LEARNS = re.compile(
 )
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, target = project.at(finding.location, cst.Attribute)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, target = draft.at(finding.location, cst.Attribute)
     if "tensor" not in finding.hints.get("holder", ()):
         raise Declined("it is not a plain tensor")
     definition, method = holder_class(module, target)
     name = target.attr.value
     if method.name.value == "forward" or (name.startswith("__") and not name.endswith("__")):
         raise Declined("it cannot be registered here")
-    if is_set_on_class(module, definition, name) or is_set_by_base(project, module, definition, name):
+    if is_set_on_class(module, definition, name) or is_set_by_base(draft, module, definition, name):
         raise Declined("the attribute exists before it would be registered")
 
     every = accesses(module, definition, name)
@@ -72,14 +72,14 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     ):
         raise Declined("it is assigned before `super().__init__()`")
     # `.half()` casts a floating buffer, and DistributedDataParallel gives every rank the first one's.
-    is_drawn = effects_of(project, module, sole_assignment(module, target)[0]).does & Does.DRAWS
+    is_drawn = effects_of(draft, module, sole_assignment(module, target)[0]).does & Does.DRAWS
     safe = finding.hints.get("floating") == ("no",) and not is_drawn and len(stores) == len(first)
     if isinstance(given := sole_assignment(module, target)[1], cst.Name):
         safe &= module.only_value(given) is not None  # another caller may pass something else
     yield Repair([edit for store in first for edit in _register(module, store)], safe)
 
 
-def _is_tensor_or_none(module: Module, value: cst.BaseExpression, attribute: str) -> bool:
+def _is_tensor_or_none(module: ParsedModule, value: cst.BaseExpression, attribute: str) -> bool:
     if isinstance(value, cst.BinaryOperation):
         return any(_is_tensor_or_none(module, side, attribute) for side in (value.left, value.right))
     if last_name(value) in ("item", "tolist", "numpy"):
@@ -94,7 +94,7 @@ def _is_tensor_or_none(module: Module, value: cst.BaseExpression, attribute: str
     )
 
 
-def _register(module: Module, target: cst.Attribute) -> list[Edit]:
+def _register(module: ParsedModule, target: cst.Attribute) -> list[Edit]:
     statement, value = sole_assignment(module, target)
     indent = layout.indent_of(module, layout.statement_of(module, statement))
     opening, closing = f"{dotted(target.value)}.register_buffer(", ")"

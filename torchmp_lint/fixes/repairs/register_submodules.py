@@ -8,36 +8,36 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.containers import Collection
 from torchmp_lint.fixes.syntax.linking import lineage, resolve
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import dotted, find, is_none, last_name, methods, receiver
 
 _MAX_DEPTH = 6
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, target = project.at(finding.location, cst.Attribute)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, target = draft.at(finding.location, cst.Attribute)
     name = target.attr.value
     # An optimizer that is given these by hand would now get them twice, and refuse.
     by_hand = re.compile(rf"(?is)(?=.*\.{name}\b)(?=.*\.parameters\(\))(?=.*(optim|params|chain))")
-    for other in project.mentioning(rf"\.{name}\b") if "no" in finding.hints.get("registered", ()) else ():
+    for other in draft.mentioning(rf"\.{name}\b") if "no" in finding.hints.get("registered", ()) else ():
         for node in other.parents:
             is_statement = isinstance(node, cst.SimpleStatementLine) or (
                 isinstance(node, cst.For) and last_name(node.iter) == name
             )
             if is_statement and by_hand.match(other.code(node)):
                 raise Declined("an optimizer collects their parameters by hand")
-    collection = Collection(module, target, lambda node: _is_module(project, module, node, _MAX_DEPTH))
+    collection = Collection(module, target, lambda node: _is_module(draft, module, node, _MAX_DEPTH))
     # Never safe: checkpoints gain keys, and the optimizer layers to train.
     yield Repair(collection.register("Module"), safe=False)
 
 
-def _is_module(project: Project, module: Module, node: cst.CSTNode | None, depth: int) -> bool:
-    def all_are(owner: Module, values: list[cst.BaseExpression | None]) -> bool:
-        return bool(values) and all(_is_module(project, owner, value, depth - 1) for value in values)
+def _is_module(draft: Draft, module: ParsedModule, node: cst.CSTNode | None, depth: int) -> bool:
+    def all_are(owner: ParsedModule, values: list[cst.BaseExpression | None]) -> bool:
+        return bool(values) and all(_is_module(draft, owner, value, depth - 1) for value in values)
 
     if node is None or not depth:
         return False
@@ -58,20 +58,19 @@ def _is_module(project: Project, module: Module, node: cst.CSTNode | None, depth
     qualified = module.qualified(node.func)
     if qualified == "copy.deepcopy" or last_name(node) in ("to", "cuda", "eval", "train", "float", "half"):
         return True
-    owner, callee = resolve(project, module, node.func) or (module, None)
+    owner, callee = resolve(draft, module, node.func) or (module, None)
     if callee is None and definition is not None and dotted(receiver(node)) == "self":
         callee = methods(definition).get(last_name(node))
     if isinstance(callee, cst.FunctionDef):
         return all_are(owner, [found.value for found in find(callee.body, cst.Return, into_functions=False)])
     if isinstance(callee, cst.ClassDef):
         return any(
-            "forward" in methods(base) or _extends_torch(m, base)
-            for m, base in lineage(project, owner, callee)
+            "forward" in methods(base) or _extends_torch(m, base) for m, base in lineage(draft, owner, callee)
         )
     if qualified.startswith("torch.nn."):
         return ".functional." not in qualified and last_name(node) != "Parameter"
     return last_name(node)[:1].isupper() or (isinstance(node.func, cst.Name) and not qualified)
 
 
-def _extends_torch(module: Module, definition: cst.ClassDef) -> bool:
+def _extends_torch(module: ParsedModule, definition: cst.ClassDef) -> bool:
     return any(module.qualified(base.value).startswith("torch.nn.") for base in definition.bases)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import accesses, holder_class, sole_assignment
 from torchmp_lint.fixes.syntax.handles import (
@@ -22,14 +22,14 @@ from torchmp_lint.fixes.syntax.imports import reference
 from torchmp_lint.fixes.syntax.tree import dotted, is_none, methods
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, call = project.at(finding.location, cst.Call)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, call = draft.at(finding.location, cst.Call)
     opener, assignment = module.qualified(call.func), module.parents[call]
     target = assignment.targets[0].target if isinstance(assignment, cst.Assign) else None
     if opener not in OPENERS or not is_read_only(call, opener) or not isinstance(target, cst.Attribute):
         raise Declined("it cannot be opened again")
     definition, method = holder_class(module, target)
-    require_default_pickling(project, module, definition)
+    require_default_pickling(draft, module, definition)
     if opener in STREAMS and ".seek(" not in module.code(definition):
         raise Declined("the stream is read in order, and would start again in each process")
     line, held = layout.statement_of(module, call), dotted(target)

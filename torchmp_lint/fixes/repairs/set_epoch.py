@@ -7,21 +7,21 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.flow import loops_around
 from torchmp_lint.fixes.syntax.loops import loader_loop
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import dotted, find, last_name, parameters
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    home, sampler = project.at(finding.location, cst.Call)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    home, sampler = draft.at(finding.location, cst.Call)
     path = finding.hints.get("sampler_path", ("sampler",))[0]
     edits: list[Edit] = []
     for mark in finding.marks.get("loops", ()):
-        module, loop, loader, _ = loader_loop(project, mark)
+        module, loop, loader, _ = loader_loop(draft, mark)
         # `enumerate(loader)` starts the workers at once, so the call goes above wherever that is.
         statement = layout.statement_of(module, loader)
         if find(loader, cst.Call) or not _runs_before_each_pass(module, statement, loop or loader):
@@ -41,14 +41,14 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
         yield Repair(edits, safe=False)  # each epoch now has another order, as was meant
 
 
-def _runs_before_each_pass(module: Module, statement: cst.CSTNode, consumer: cst.CSTNode) -> bool:
+def _runs_before_each_pass(module: ParsedModule, statement: cst.CSTNode, consumer: cst.CSTNode) -> bool:
     own = (statement, module.parents[consumer] if isinstance(consumer, cst.CompFor) else None)
     return [loop for loop in loops_around(module, consumer) if loop not in own] == loops_around(
         module, statement
     )
 
 
-def _is_sole_sampler(module: Module, sampler: cst.Call, loader: cst.BaseExpression) -> bool:
+def _is_sole_sampler(module: ParsedModule, sampler: cst.Call, loader: cst.BaseExpression) -> bool:
     """Whether this loader always has this sampler, and not another in runs that are not distributed."""
     built = module.only_value(loader)
     if not isinstance(built, cst.Call):
@@ -56,7 +56,7 @@ def _is_sole_sampler(module: Module, sampler: cst.Call, loader: cst.BaseExpressi
     return any(sampler in (arg.value, module.only_value(arg.value)) for arg in built.args)
 
 
-def _variable_holding(module: Module, sampler: cst.Call, at: cst.CSTNode) -> str | None:
+def _variable_holding(module: ParsedModule, sampler: cst.Call, at: cst.CSTNode) -> str | None:
     assignment = module.parents[sampler]
     name = assignment.targets[0].target if isinstance(assignment, cst.Assign) else None
     if isinstance(name, cst.Name) and module.owner(name.value, at) is module.owner(name.value, name):
@@ -64,7 +64,7 @@ def _variable_holding(module: Module, sampler: cst.Call, at: cst.CSTNode) -> str
     return None
 
 
-def _epoch(module: Module, statement: cst.CSTNode) -> tuple[str | None, list[Edit]]:
+def _epoch(module: ParsedModule, statement: cst.CSTNode) -> tuple[str | None, list[Edit]]:
     """A variable that counts the passes, if there is one."""
     loops = loops_around(module, statement)
     while loops and isinstance(loops[0], cst.For) and isinstance(loops[0].iter, cst.List | cst.Tuple):

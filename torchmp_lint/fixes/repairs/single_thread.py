@@ -7,18 +7,18 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.imports import reference
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import argument, find, has_stars, last_name
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     if "torch" not in finding.hints.get("work", ()):
         raise Declined("only torch's threads can be limited this way")
-    module, call = project.at(finding.location, cst.Call)
+    module, call = draft.at(finding.location, cst.Call)
     is_pool = finding.hints.get("kind") in (("pool",), ("executor",))
     has_initializer = (
         argument(call, "initializer") or has_stars(call) or any(not a.keyword for a in call.args[1:])
@@ -31,7 +31,7 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     limits: list[Edit] = []
     safe = True
     for mark in finding.marks.get("target", ()):
-        owner, name = project.at(mark, cst.Name)
+        owner, name = draft.at(mark, cst.Name)
         target = owner.parents[name]
         if not isinstance(target, cst.FunctionDef):
             raise Declined("the child's function is not in sight")
@@ -44,5 +44,5 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
         yield Repair(limits, safe)
 
 
-def _calls(module: Module, name: str) -> bool:
+def _calls(module: ParsedModule, name: str) -> bool:
     return any(last_name(call) == name for call in find(module.tree, cst.Call))

@@ -8,24 +8,24 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import self_name
 from torchmp_lint.fixes.syntax.linking import new_global
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import argument, dotted, last_name, positional, root
 
 _RANK = re.compile(r"(?i)(.*_)?(rank|gpu(_id)?|(proc(ess)?|worker|device)_?(id|idx|index)|index|idx|pid|i|_)")
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, call = project.at(finding.location, cst.Call)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, call = draft.at(finding.location, cst.Call)
     problem = finding.hints.get("problem", ())
     function, args, count = argument(call, "fn", 0), argument(call, "args", 1), argument(call, "nprocs", 2)
     owner, target = None, None
     for mark in finding.marks.get("target", ()):
-        owner, defined = project.at(mark, cst.Name)
+        owner, defined = draft.at(mark, cst.Name)
         target = owner.parents[defined]
     params = []
     if owner is not None and isinstance(target, cst.FunctionDef):
@@ -59,10 +59,10 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
         raise Declined("the function does take a rank, so the mistake is in `args`")
     # With several processes that all do the same work, the author may have meant to use the rank.
     safe = count is None or module.code(count.value) == "1"
-    if _is_only_spawned(project, target):
+    if _is_only_spawned(draft, target):
         yield Repair([*edits, _add_rank(owner, target, params)], safe)
     elif isinstance(first := root(function.value), cst.Name) and module.is_global(first):
-        name = new_global(project, module, [f"{last_name(function.value)}_in_process"])
+        name = new_global(draft, module, [f"{last_name(function.value)}_in_process"])
         adapter = f"def {name}(rank, *args):\n{module.tree.default_indent}{dotted(function.value)}(*args)\n"
         yield Repair(
             [*edits, layout.insert_definition(module, call, adapter), module.replace(function.value, name)],
@@ -70,9 +70,9 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
         )
 
 
-def _is_only_spawned(project: Project, target: cst.FunctionDef) -> bool:
+def _is_only_spawned(draft: Draft, target: cst.FunctionDef) -> bool:
     uses = []
-    for module in project.mentioning(rf"{target.name.value}\b"):
+    for module in draft.mentioning(rf"{target.name.value}\b"):
         for node in module.parents:
             if isinstance(node, cst.ImportAlias) and node.asname and dotted(node.name) == target.name.value:
                 return False
@@ -84,7 +84,7 @@ def _is_only_spawned(project: Project, target: cst.FunctionDef) -> bool:
     return len(uses) == 1 and not target.decorators
 
 
-def _add_rank(module: Module, target: cst.FunctionDef, params: list[cst.Param]) -> Edit:
+def _add_rank(module: ParsedModule, target: cst.FunctionDef, params: list[cst.Param]) -> Edit:
     name = "rank"
     while any(variable.value == name for variable in module.variables(target)):
         name = f"_{name}"

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
 from torchmp_lint.fixes.places import files_of
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.children import child_code, globals_read
 from torchmp_lint.fixes.syntax.effects import Does
 from torchmp_lint.fixes.syntax.guard import steps_of
 from torchmp_lint.fixes.syntax.imports import existing_reference, reference
 from torchmp_lint.fixes.syntax.linking import lineage, resolve, star_importers_words
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
     argument,
     dotted,
@@ -31,56 +31,56 @@ _DEFAULT_CONTEXT = re.compile(r"(torch\.)?multiprocessing\.(pool\.)?\w+")
 _KEYWORDS = {"loader": "multiprocessing_context", "executor": "mp_context", "launcher": "start_method"}
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     if finding.hints.get("picklable") != ("yes",):
         raise Declined("what it sends cannot be pickled")
-    _require_spawnable(finding, project)
-    module, call = project.at(finding.location, cst.Call)
+    _require_spawnable(finding, draft)
+    module, call = draft.at(finding.location, cst.Call)
     kind = finding.hints.get("kind", ("",))[0]
-    users = [project.at(mark, cst.Call) for mark in finding.marks.get("primitives", ())]
-    chosen = [project.at(mark, cst.Call) for mark in finding.marks.get("context", ())]
+    users = [draft.at(mark, cst.Call) for mark in finding.marks.get("primitives", ())]
+    chosen = [draft.at(mark, cst.Call) for mark in finding.marks.get("context", ())]
     edits = [edit for owner, choice in chosen for edit in _choose_spawn(owner, choice)]
     if any(last_name(choice) == "set_start_method" for _, choice in chosen):
         users = []  # the default context is the spawning one now
     elif kind in _KEYWORDS and not chosen:
         edits += _pass_context(module, call, kind)
     elif kind == "process-subclass" and not chosen:
-        edits += _change_base(project, module, call)
+        edits += _change_base(draft, module, call)
     elif not chosen:
         users.append((module, call))
     for owner in dict.fromkeys(owner for owner, _ in users):
         callees = [user.func for holder, user in users if holder is owner]
         edits += _through_context(
-            project, owner, [c for c in callees if _DEFAULT_CONTEXT.fullmatch(owner.qualified(c))]
+            draft, owner, [c for c in callees if _DEFAULT_CONTEXT.fullmatch(owner.qualified(c))]
         )
     # Never safe: a spawned child starts from a fresh import, not from the parent's state.
     if edits:
         yield Repair(edits, safe=False, follow_ups=("TMP201", "TMP206"), alone=True)
 
 
-def _require_spawnable(finding: Finding, project: Project) -> None:
+def _require_spawnable(finding: Finding, draft: Draft) -> None:
     files = files_of(finding)
-    if any(other.code.startswith("TMP2") and files & files_of(other) for other in project.findings):
+    if any(other.code.startswith("TMP2") and files & files_of(other) for other in draft.findings):
         raise Declined("the program fails under spawn")
-    for module in map(project.module, files):
+    for module in map(draft.module, files):
         if re.search(r"(?i)#\s*noqa\b.*TMP2", module.text):
             raise Declined("a failure under spawn is silenced")
         read = globals_read(module, child_code(module, surely=True))
-        for step in steps_of(project, module, child_code(module, surely=True)):
+        for step in steps_of(draft, module, child_code(module, surely=True)):
             if step.effects.does & Does.DIFFERS and step.effects.binds & read:
                 raise Declined("children inherit a global that each would now make for itself")
             if is_main_guard(step.node) and step.effects.mutates & read:
                 raise Declined("children inherit a global that the parent has changed")
 
 
-def _choose_spawn(module: Module, choice: cst.Call) -> list[Edit]:
+def _choose_spawn(module: ParsedModule, choice: cst.Call) -> list[Edit]:
     method = argument(choice, "method", 0)
     if method is not None and string_value(method.value) is None:
         raise Declined("the start method is chosen at run time")
     return layout.set_argument(module, choice, method, "method", module.quoted("spawn"))
 
 
-def _pass_context(module: Module, call: cst.Call, kind: str) -> list[Edit]:
+def _pass_context(module: ParsedModule, call: cst.Call, kind: str) -> list[Edit]:
     value = module.quoted("spawn")
     edits: list[Edit] = []
     if has_stars(call):
@@ -99,7 +99,7 @@ def _pass_context(module: Module, call: cst.Call, kind: str) -> list[Edit]:
     return [*edits, *layout.set_argument(module, call, existing, _KEYWORDS[kind], value)]
 
 
-def _get_context(module: Module, at: cst.CSTNode) -> tuple[str, list[Edit]]:
+def _get_context(module: ParsedModule, at: cst.CSTNode) -> tuple[str, list[Edit]]:
     # `import torch` alone would do, but `torch.multiprocessing` is used only where the file already does.
     spelled = existing_reference(module, "torch.multiprocessing.get_context", at)
     if spelled and (not spelled.startswith("torch.") or "torch.multiprocessing" in module.text):
@@ -108,21 +108,21 @@ def _get_context(module: Module, at: cst.CSTNode) -> tuple[str, list[Edit]]:
     return f"{function}({module.quoted('spawn')})", edits
 
 
-def _change_base(project: Project, module: Module, call: cst.Call) -> list[Edit]:
-    home, subclass = resolve(project, module, call.func) or (module, None)
-    for owner, definition in lineage(project, home, subclass) if isinstance(subclass, cst.ClassDef) else ():
+def _change_base(draft: Draft, module: ParsedModule, call: cst.Call) -> list[Edit]:
+    home, subclass = resolve(draft, module, call.func) or (module, None)
+    for owner, definition in lineage(draft, home, subclass) if isinstance(subclass, cst.ClassDef) else ():
         for base in definition.bases:
             if _DEFAULT_CONTEXT.fullmatch(owner.qualified(base.value)):
-                return _through_context(project, owner, [base.value])
+                return _through_context(draft, owner, [base.value])
     raise Declined("the base class is not in sight")
 
 
-def _through_context(project: Project, module: Module, callees: list[cst.BaseExpression]) -> list[Edit]:
+def _through_context(draft: Draft, module: ParsedModule, callees: list[cst.BaseExpression]) -> list[Edit]:
     """`mp.Queue` becomes `context.Queue`, with the context made above the first that needs it."""
     if not callees:
         return []
     first = min(callees, key=module.start)
-    value, edits = _swap_import(project, module, callees) or _get_context(module, first)
+    value, edits = _swap_import(draft, module, callees) or _get_context(module, first)
     names = [module.qualified(callee).rpartition(".")[2] for callee in callees]
     line = module.document.source.lines[module.document.position(module.start(first))[0]]
     if len(callees) == 1 and len(line) + len(value) <= layout.line_width(module):
@@ -144,7 +144,7 @@ def _through_context(project: Project, module: Module, callees: list[cst.BaseExp
 
 
 def _swap_import(
-    project: Project, module: Module, callees: list[cst.BaseExpression]
+    draft: Draft, module: ParsedModule, callees: list[cst.BaseExpression]
 ) -> tuple[str, list[Edit]] | None:
     """`from multiprocessing import Pool` would be left unused, so import `get_context` in its place."""
     name = callees[0]
@@ -156,6 +156,6 @@ def _swap_import(
         return None
     binding, *others = module.bindings(name)
     is_plain = module.qualified(name).removeprefix("torch.") == f"multiprocessing.{name.value}"
-    if others or not is_plain or name.value in star_importers_words(project, module):
+    if others or not is_plain or name.value in star_importers_words(draft, module):
         return None
     return f"get_context({module.quoted('spawn')})", [module.replace(binding, "get_context")]

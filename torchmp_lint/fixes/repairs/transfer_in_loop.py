@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.batches import Shape, shape_of_items
 from torchmp_lint.fixes.syntax.flow import is_always_bound
 from torchmp_lint.fixes.syntax.loops import LoaderLoop, loader_loop
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
     argument,
     dotted,
@@ -28,20 +28,20 @@ from torchmp_lint.fixes.syntax.tree import (
 )
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    loops = [loader_loop(project, mark) for mark in finding.marks.get("loops", ())]
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    loops = [loader_loop(draft, mark) for mark in finding.marks.get("loops", ())]
     if finding.hints.get("all_loops_seen") != ("yes",) or not loops:
         raise Declined("not every consumer of the batches is in sight")
-    module, call = project.at(finding.location, cst.Call)
+    module, call = draft.at(finding.location, cst.Call)
     reported = [
         module.at(other.location, cst.Call)
-        for other in project.findings
+        for other in draft.findings
         if other.code == finding.code and other.location.path == module.path
     ]
-    function = _outermost(project, module, call)
-    _require_feeds_batches(project, finding, module, function)
-    transfers = [transfer for transfer in reported if _outermost(project, module, transfer) is function]
-    shape = _shape(project, module, function, transfers)
+    function = _outermost(draft, module, call)
+    _require_feeds_batches(draft, finding, module, function)
+    transfers = [transfer for transfer in reported if _outermost(draft, module, transfer) is function]
+    shape = _shape(draft, module, function, transfers)
     if len({module.code(device) if (device := _device(transfer)) else None for transfer in transfers}) > 1:
         raise Declined("the transfers name different devices")
     edits = [edit for transfer in transfers for edit in _remove(module, transfer)]
@@ -51,19 +51,19 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
     yield Repair(edits, safe=False, alone=True)
 
 
-def _outermost(project: Project, module: Module, node: cst.CSTNode) -> cst.FunctionDef:
+def _outermost(draft: Draft, module: ParsedModule, node: cst.CSTNode) -> cst.FunctionDef:
     """The function that holds a node, or the one that it is the helper of."""
     function = module.enclosing(node, cst.FunctionDef)
     if function is None:
         raise Declined("the transfer is not in a function")
-    calls = _helper_calls(project, module, function)
-    return _outermost(project, module, calls[0]) if calls else function
+    calls = _helper_calls(draft, module, function)
+    return _outermost(draft, module, calls[0]) if calls else function
 
 
-def _helper_calls(project: Project, module: Module, function: cst.FunctionDef) -> list[cst.CSTNode]:
+def _helper_calls(draft: Draft, module: ParsedModule, function: cst.FunctionDef) -> list[cst.CSTNode]:
     """Its calls, if one other function of the file makes them all and nothing else mentions it."""
     name = function.name.value
-    if name.startswith("__") or project.search(rf"{name}\b") != [module.path]:
+    if name.startswith("__") or draft.search(rf"{name}\b") != [module.path]:
         return []
     if isinstance(module.scope(function), cst.ClassDef):
         uses: list[cst.CSTNode] = [a for a in find(module.tree, cst.Attribute) if a.attr.value == name]
@@ -75,7 +75,7 @@ def _helper_calls(project: Project, module: Module, function: cst.FunctionDef) -
 
 
 def _shape(
-    project: Project, module: Module, function: cst.FunctionDef, moves: Sequence[cst.CSTNode]
+    draft: Draft, module: ParsedModule, function: cst.FunctionDef, moves: Sequence[cst.CSTNode]
 ) -> Shape:
     if re.search(r"(?i)#\s*noqa", module.code(function)):
         raise Declined("a silenced transfer would stay behind")
@@ -86,19 +86,19 @@ def _shape(
     if not by_function:
         return shape_of_items(module, function, own)
     for helper in filter(None, by_function):
-        if _shape(project, module, helper, by_function[helper]).kind != "tensor":
+        if _shape(draft, module, helper, by_function[helper]).kind != "tensor":
             raise Declined("a helper returns several things")
-        own += _helper_calls(project, module, helper)
-    return _shape(project, module, function, own)
+        own += _helper_calls(draft, module, helper)
+    return _shape(draft, module, function, own)
 
 
 def _require_feeds_batches(
-    project: Project, finding: Finding, module: Module, function: cst.FunctionDef
+    draft: Draft, finding: Finding, module: ParsedModule, function: cst.FunctionDef
 ) -> None:
     """What the function returns must reach the loops in the same shape."""
     is_item = function.name.value in ("__getitem__", "__iter__")
     for mark in finding.marks.get("loaders", ()):
-        owner, loader = project.at(mark, cst.Call)
+        owner, loader = draft.at(mark, cst.Call)
         collate = argument(loader, "collate_fn")
         if collate is None and has_stars(loader) and "collate_fn" in owner.text:
             raise Declined("the unpacked arguments may hold a `collate_fn`")
@@ -117,9 +117,7 @@ def _require_feeds_batches(
         raise Declined("its loader is not in sight")
     steps = (related.location for related in finding.related if related.role == "step")
     for location in steps if is_item else ():
-        outer = [
-            n for n in project.module(location.path).covering(location) if isinstance(n, cst.FunctionDef)
-        ]
+        outer = [n for n in draft.module(location.path).covering(location) if isinstance(n, cst.FunctionDef)]
         if any(n.name.value in ("__getitem__", "__iter__") and n is not function for n in outer):
             raise Declined("another dataset reshapes its items")
 
@@ -133,7 +131,7 @@ def _device(transfer: cst.Call) -> cst.BaseExpression | None:
     return arg.value if arg else None
 
 
-def _remove(module: Module, transfer: cst.Call) -> list[Edit]:
+def _remove(module: ParsedModule, transfer: cst.Call) -> list[Edit]:
     device, subject = _device_argument(transfer), receiver(transfer)
     is_move = last_name(transfer) in ("to", "cuda") and subject is not None
     others = [arg for arg in transfer.args if arg is not device and last_name(arg.keyword) != "non_blocking"]
@@ -157,7 +155,7 @@ def _remove(module: Module, transfer: cst.Call) -> list[Edit]:
     return [module.splice(module.end(subject), module.inner_span(transfer)[1], "")]
 
 
-def _move_call(loop: LoaderLoop, home: Module, transfer: cst.Call, finding: Finding) -> str:
+def _move_call(loop: LoaderLoop, home: ParsedModule, transfer: cst.Call, finding: Finding) -> str:
     """How the loop spells the move that the dataset made."""
     module, device = loop.module, _device(transfer)
     if loop.loop is None:
@@ -178,7 +176,7 @@ def _move_call(loop: LoaderLoop, home: Module, transfer: cst.Call, finding: Find
     raise Declined("the loop cannot name the device")
 
 
-def _device_in_use(module: Module, loop: cst.CSTNode) -> str | None:
+def _device_in_use(module: ParsedModule, loop: cst.CSTNode) -> str | None:
     """The one device to which the code around the loop moves things, or that it has a variable for."""
     scope = module.scope(loop)
     moves = [
@@ -238,7 +236,7 @@ def _move_in(loop: LoaderLoop, shape: Shape, move: str) -> list[Edit]:
     return [layout.insert_above(module, layout.block_of(loop.loop)[0], lines)]
 
 
-def _needs_move(module: Module, loop: cst.For, name: str) -> bool:
+def _needs_move(module: ParsedModule, loop: cst.For, name: str) -> bool:
     """Not if the loop moves it already, or never reads it."""
     uses = [use for use in module.variables(loop.body) if use.value == name and not module.is_stored(use)]
     calls = [module.parents[module.parents[use]] for use in uses]

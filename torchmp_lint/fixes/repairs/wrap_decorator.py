@@ -8,24 +8,24 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Repair
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.imports import reference
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.moving import definition_at
 from torchmp_lint.fixes.syntax.tree import dotted, last_name, positional
 
 
-def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
-    module, wrapper = definition_at(project, finding, cst.FunctionDef)
+def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    module, wrapper = definition_at(draft, finding, cst.FunctionDef)
     decorator = module.scope(wrapper)
-    if not isinstance(decorator, cst.FunctionDef) or not is_decorators_wrapper(project, module, wrapper):
+    if not isinstance(decorator, cst.FunctionDef) or not is_decorators_wrapper(draft, module, wrapper):
         raise Declined("it is no decorator's wrapper")
     wrapped = positional(decorator)[0].name
     if len(module.bindings(wrapped)) > 1:
         raise Declined("the wrapped function's variable is assigned again")
-    if not all(_keeps_the_name(other, use) for other, use in _uses(project, module, decorator)):
+    if not all(_keeps_the_name(other, use) for other, use in _uses(draft, module, decorator)):
         raise Declined("somewhere the wrapper does not take the place of the function that it wraps")
     wraps, edits = reference(module, "functools.wraps", wrapper)
     line = f"@{wraps}({wrapped.value})\n{layout.indent_of(module, wrapper)}"
@@ -33,10 +33,10 @@ def repairs(finding: Finding, project: Project) -> Iterator[Repair]:
 
 
 def _uses(
-    project: Project, module: Module, decorator: cst.FunctionDef
-) -> Iterator[tuple[Module, cst.CSTNode]]:
+    draft: Draft, module: ParsedModule, decorator: cst.FunctionDef
+) -> Iterator[tuple[ParsedModule, cst.CSTNode]]:
     name = (module.enclosing(decorator, cst.FunctionDef) or decorator).name.value
-    for other in project.mentioning(rf"{name}\b"):
+    for other in draft.mentioning(rf"{name}\b"):
         for node in other.parents:
             is_reference = isinstance(node, cst.Attribute) or (
                 isinstance(node, cst.Name) and other.is_variable(node)
@@ -45,7 +45,7 @@ def _uses(
                 yield other, node
 
 
-def _keeps_the_name(module: Module, use: cst.CSTNode) -> bool:
+def _keeps_the_name(module: ParsedModule, use: cst.CSTNode) -> bool:
     """As in `@timed` or `load = timed(load)`."""
     statement = module.small_statement(use)
     if not isinstance(statement, cst.Assign) or not isinstance(statement.value, cst.Call):
@@ -53,7 +53,7 @@ def _keeps_the_name(module: Module, use: cst.CSTNode) -> bool:
     return [dotted(arg.value) for arg in statement.value.args[:1]] == [dotted(statement.targets[0].target)]
 
 
-def is_decorators_wrapper(project: Project, module: Module, function: cst.FunctionDef) -> bool:
+def is_decorators_wrapper(draft: Draft, module: ParsedModule, function: cst.FunctionDef) -> bool:
     outer = module.scope(function)
     if not isinstance(outer, cst.FunctionDef) or not positional(outer):
         return False
@@ -62,9 +62,9 @@ def is_decorators_wrapper(project: Project, module: Module, function: cst.Functi
     names = [node.name.value for node in module.ancestors(function) if isinstance(node, cst.FunctionDef)]
     either = "|".join(map(re.escape, names[:2]))
     # With `@`, or by hand as in `load = timed(load)`.
-    return bool(project.search(rf"@[\w.]*\b(?:{either})\b")) or any(
+    return bool(draft.search(rf"@[\w.]*\b(?:{either})\b")) or any(
         re.search(
-            rf"^(\w+) = [\w.]*\b(?:{either})(\(.*\))?\(\1\)", project.document(path).source.text, re.MULTILINE
+            rf"^(\w+) = [\w.]*\b(?:{either})(\(.*\))?\(\1\)", draft.document(path).source.text, re.MULTILINE
         )
-        for path in project.search(rf"(?:{either})\(")
+        for path in draft.search(rf"(?:{either})\(")
     )

@@ -6,10 +6,10 @@ import re
 
 import libcst as cst
 
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.linking import lineage
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import dotted, find, last_name, positional
 
 
@@ -21,7 +21,7 @@ def self_name(method: cst.FunctionDef) -> str:
     return positional(method)[0].name.value if has_instance and positional(method) else ""
 
 
-def method_of(module: Module, node: cst.CSTNode) -> tuple[cst.ClassDef, cst.FunctionDef] | None:
+def method_of(module: ParsedModule, node: cst.CSTNode) -> tuple[cst.ClassDef, cst.FunctionDef] | None:
     for ancestor in module.ancestors(node):
         if isinstance(ancestor, cst.FunctionDef) and isinstance(
             owner := module.scope(ancestor), cst.ClassDef
@@ -30,12 +30,12 @@ def method_of(module: Module, node: cst.CSTNode) -> tuple[cst.ClassDef, cst.Func
     return None
 
 
-def is_on_self(module: Module, attribute: cst.Attribute) -> bool:
+def is_on_self(module: ParsedModule, attribute: cst.Attribute) -> bool:
     found = method_of(module, attribute)
     return found is not None and dotted(attribute.value) == (self_name(found[1]) or None)
 
 
-def holder_class(module: Module, target: cst.Attribute) -> tuple[cst.ClassDef, cst.FunctionDef]:
+def holder_class(module: ParsedModule, target: cst.Attribute) -> tuple[cst.ClassDef, cst.FunctionDef]:
     """The class and method in which `self.x` stands."""
     found = method_of(module, target)
     if found is None or not is_on_self(module, target):
@@ -43,39 +43,39 @@ def holder_class(module: Module, target: cst.Attribute) -> tuple[cst.ClassDef, c
     return found
 
 
-def accesses(module: Module, definition: cst.ClassDef, name: str) -> list[cst.Attribute]:
+def accesses(module: ParsedModule, definition: cst.ClassDef, name: str) -> list[cst.Attribute]:
     every = find(definition, cst.Attribute)
     return [
         attribute for attribute in every if attribute.attr.value == name and is_on_self(module, attribute)
     ]
 
 
-def is_set_on_class(module: Module, definition: cst.ClassDef, name: str) -> bool:
+def is_set_on_class(module: ParsedModule, definition: cst.ClassDef, name: str) -> bool:
     """As a method, property or class attribute. A bare annotation sets nothing."""
     parents = (module.parents[b] for b in module.occurrences(name, definition) if module.is_stored(b))
     return any(not isinstance(parent, cst.AnnAssign) or parent.value is not None for parent in parents)
 
 
-def is_set_by_base(project: Project, module: Module, definition: cst.ClassDef, name: str) -> bool:
+def is_set_by_base(draft: Draft, module: ParsedModule, definition: cst.ClassDef, name: str) -> bool:
     return any(
         is_set_on_class(owner, base, name) or any(map(owner.is_stored, accesses(owner, base, name)))
-        for owner, base in lineage(project, module, definition)[1:]
+        for owner, base in lineage(draft, module, definition)[1:]
     )
 
 
-def subclasses(project: Project, definition: cst.ClassDef) -> list[tuple[Module, cst.ClassDef]]:
+def subclasses(draft: Draft, definition: cst.ClassDef) -> list[tuple[ParsedModule, cst.ClassDef]]:
     """The project's classes that list one of this name among their bases."""
     name = definition.name.value
     return [
         (other, candidate)
-        for other in project.mentioning(rf"class \w+\([^:]*\b{re.escape(name)}\b")
+        for other in draft.mentioning(rf"class \w+\([^:]*\b{re.escape(name)}\b")
         for candidate in find(other.tree, cst.ClassDef)
         if any(last_name(base.value) == name for base in candidate.bases)
     ]
 
 
 def sole_assignment(
-    module: Module, target: cst.CSTNode
+    module: ParsedModule, target: cst.CSTNode
 ) -> tuple[cst.Assign | cst.AnnAssign, cst.BaseExpression]:
     """The statement that assigns to this target and to nothing else, and its value."""
     statement = module.parents[target]

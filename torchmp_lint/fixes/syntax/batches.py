@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import libcst as cst
 
 from torchmp_lint.fixes.edits import Declined
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import dotted, find, is_constant, last_name, string_value
 
 _LEAVES_DEVICE = ("cpu", "item", "numpy", "tolist", "size", "dim", "numel", "shape", "len", "int", "float")
@@ -21,7 +21,9 @@ class Shape(NamedTuple):
     length: int = 0
 
 
-def shape_of_items(module: Module, function: cst.FunctionDef, transfers: Collection[cst.CSTNode]) -> Shape:
+def shape_of_items(
+    module: ParsedModule, function: cst.FunctionDef, transfers: Collection[cst.CSTNode]
+) -> Shape:
     """Declines unless the function does as well on the CPU: nothing else it uses may be on the device."""
     flow = _Flow(module, function, transfers)
     kind = cst.Yield if find(function.body, cst.Yield, into_functions=False) else cst.Return
@@ -33,7 +35,9 @@ def shape_of_items(module: Module, function: cst.FunctionDef, transfers: Collect
 
 
 class _Flow:
-    def __init__(self, module: Module, function: cst.FunctionDef, transfers: Collection[cst.CSTNode]) -> None:
+    def __init__(
+        self, module: ParsedModule, function: cst.FunctionDef, transfers: Collection[cst.CSTNode]
+    ) -> None:
         self._module, self._function = module, function
         self._moved: set[cst.CSTNode] = set()
         """The expressions whose values are on the device."""
@@ -122,11 +126,11 @@ class _Flow:
         return shape._replace(moved=moved)
 
 
-def _is_result(module: Module, node: cst.CSTNode) -> bool:
+def _is_result(module: ParsedModule, node: cst.CSTNode) -> bool:
     return any(isinstance(ancestor, cst.Return | cst.Yield) for ancestor in module.ancestors(node))
 
 
-def _is_option(module: Module, arg: cst.Arg) -> bool:
+def _is_option(module: ParsedModule, arg: cst.Arg) -> bool:
     return last_name(arg.keyword) in ("dim", "dtype", "device", "non_blocking") or module.qualified(
         arg.value
     ).startswith("torch.")

@@ -10,16 +10,16 @@ from itertools import takewhile
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit
 from torchmp_lint.fixes.places import files_of
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.attributes import method_of, self_name
 from torchmp_lint.fixes.syntax.children import child_code
 from torchmp_lint.fixes.syntax.effects import is_mutated_at
 from torchmp_lint.fixes.syntax.flow import are_exclusive, is_always_bound, loops_around
 from torchmp_lint.fixes.syntax.imports import reference
 from torchmp_lint.fixes.syntax.layout import indent_of, line_start, line_width, next_line, remove_statement
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.names import import_origin
 from torchmp_lint.fixes.syntax.tree import (
     Function,
@@ -46,7 +46,7 @@ class Captures:
     """Names that the code around imports for itself, with their uses."""
 
 
-def captures(module: Module, definition: cst.CSTNode, parts: Iterable[cst.CSTNode]) -> Captures:
+def captures(module: ParsedModule, definition: cst.CSTNode, parts: Iterable[cst.CSTNode]) -> Captures:
     """What these parts of a definition would not find at module level."""
     found = Captures()
     for part in parts:
@@ -63,7 +63,7 @@ def captures(module: Module, definition: cst.CSTNode, parts: Iterable[cst.CSTNod
     return found
 
 
-def _exists_only_for_this_run(module: Module, name: cst.Name, definition: cst.CSTNode) -> bool:
+def _exists_only_for_this_run(module: ParsedModule, name: cst.Name, definition: cst.CSTNode) -> bool:
     """Whether a global gets its value from the parent's run, so that a spawned child would not have it."""
     loops, bindings = loops_around(module, definition), module.bindings(name)
     if any(module.is_within(binding, loop) for binding in bindings for loop in loops):
@@ -77,7 +77,7 @@ def _exists_only_for_this_run(module: Module, name: cst.Name, definition: cst.CS
     return bool(in_functions) and set(in_functions).isdisjoint(child_code(module, surely=True))
 
 
-def require_movable(module: Module, node: cst.CSTNode) -> None:
+def require_movable(module: ParsedModule, node: cst.CSTNode) -> None:
     """Decline code whose meaning depends on where it stands."""
     if any(
         module.is_within(module.scope(n), node)
@@ -96,7 +96,7 @@ def require_movable(module: Module, node: cst.CSTNode) -> None:
             raise Declined("it needs the class around it")
 
 
-def are_settled(module: Module, found: Captures, site: cst.CSTNode) -> bool:
+def are_settled(module: ParsedModule, found: Captures, site: cst.CSTNode) -> bool:
     """Whether the captured variables surely have, at `site`, the values that a closure would read later.
 
     Declines if one of them surely does not.
@@ -104,7 +104,7 @@ def are_settled(module: Module, found: Captures, site: cst.CSTNode) -> bool:
     return False not in {_is_settled(module, uses, site) for uses in found.values.values()}
 
 
-def _is_settled(module: Module, uses: list[cst.Name], site: cst.CSTNode) -> bool:
+def _is_settled(module: ParsedModule, uses: list[cst.Name], site: cst.CSTNode) -> bool:
     use = uses[0]
     owner = module.owner(use.value, use)
     bindings = [binding for binding in module.bindings(use) if not are_exclusive(module, binding, site)]
@@ -124,13 +124,13 @@ def _is_settled(module: Module, uses: list[cst.Name], site: cst.CSTNode) -> bool
     return is_bound and not loops
 
 
-def _is_conditional(module: Module, use: cst.Name, owner: cst.CSTNode, site: cst.CSTNode) -> bool:
+def _is_conditional(module: ParsedModule, use: cst.Name, owner: cst.CSTNode, site: cst.CSTNode) -> bool:
     inside = takewhile(lambda node: node not in (owner, site), module.ancestors(use))
     branches = (node for node in inside if isinstance(node, cst.If | cst.IfExp | cst.BooleanOperation))
     return any(not module.is_within(site, branch) for branch in branches)
 
 
-def _is_bound_after(module: Module, binding: cst.Name, site: cst.CSTNode) -> bool:
+def _is_bound_after(module: ParsedModule, binding: cst.Name, site: cst.CSTNode) -> bool:
     if module.enclosing(binding, cst.CompFor) or isinstance(module.parents[binding], cst.Param):
         return False
     assignment = module.small_statement(binding) or module.enclosing(binding, cst.WithItem)
@@ -139,7 +139,7 @@ def _is_bound_after(module: Module, binding: cst.Name, site: cst.CSTNode) -> boo
     )
 
 
-def _is_sent_at_once(module: Module, site: cst.CSTNode, loops: list[cst.CSTNode]) -> bool:
+def _is_sent_at_once(module: ParsedModule, site: cst.CSTNode, loops: list[cst.CSTNode]) -> bool:
     if not isinstance(arg := module.parents[site], cst.Arg):
         return False
     call = module.parents[arg]
@@ -151,7 +151,7 @@ def _is_sent_at_once(module: Module, site: cst.CSTNode, loops: list[cst.CSTNode]
     return bool(holder) and any(dotted(receiver(other)) == holder for other in starts)
 
 
-def import_line(module: Module, use: cst.Name) -> str:
+def import_line(module: ParsedModule, use: cst.Name) -> str:
     """An import statement for this name alone."""
     aliases = [module.enclosing(binding, cst.ImportAlias) for binding in module.bindings(use)]
     lines = []
@@ -162,7 +162,7 @@ def import_line(module: Module, use: cst.Name) -> str:
     return "; ".join(dict.fromkeys(lines))
 
 
-def drop_spent_imports(module: Module, found: Captures, moved: Iterable[cst.CSTNode]) -> list[Edit]:
+def drop_spent_imports(module: ParsedModule, found: Captures, moved: Iterable[cst.CSTNode]) -> list[Edit]:
     """Remove the local imports that only the moved code used."""
     holders, edits = list(moved), []
     for use, *_ in found.imports.values():
@@ -180,7 +180,7 @@ def drop_spent_imports(module: Module, found: Captures, moved: Iterable[cst.CSTN
 
 
 def binds_by_position(
-    module: Module, function: Function, passed: Iterable[str], sites: Iterable[cst.CSTNode]
+    module: ParsedModule, function: Function, passed: Iterable[str], sites: Iterable[cst.CSTNode]
 ) -> bool:
     """Keywords read better, but a caller's own could overwrite them.
 
@@ -201,7 +201,9 @@ def binds_by_position(
     return not holders.isdisjoint(passed)
 
 
-def bind(module: Module, at: cst.CSTNode, function: str, arguments: list[str]) -> tuple[str, list[Edit]]:
+def bind(
+    module: ParsedModule, at: cst.CSTNode, function: str, arguments: list[str]
+) -> tuple[str, list[Edit]]:
     """An expression for the function with these arguments bound, and the imports that it needs."""
     if not arguments:
         return function, []
@@ -219,9 +221,9 @@ def bind(module: Module, at: cst.CSTNode, function: str, arguments: list[str]) -
     return f"{partial}({listed})", edits
 
 
-def require_no_name_asked(project: Project, finding: Finding) -> None:
+def require_no_name_asked(draft: Draft, finding: Finding) -> None:
     """A `partial` has no `__name__`, and one that is set on it does not survive multiprocessing's pickler."""
     for path in files_of(finding):
-        for subject in re.findall(r"(\w+)\.__(?:qual)?name__", project.document(path).source.text):
+        for subject in re.findall(r"(\w+)\.__(?:qual)?name__", draft.document(path).source.text):
             if subject.islower() and not re.search(r"cls|class|type|module", subject):
                 raise Declined("the code asks a function for its name")

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 import libcst as cst
 
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import Definition, find, last_name, methods, walk
 
 _RUN_IN_WORKERS = frozenset({"__getitem__", "__getitems__", "__iter__", "__call__"})
 
 
-def globals_read(module: Module, definitions: Iterable[Definition]) -> set[str]:
+def globals_read(module: ParsedModule, definitions: Iterable[Definition]) -> set[str]:
     """The definitions' names, and the globals that they use, also through other definitions."""
     work = list(definitions)
     names = {definition.name.value for definition in work}
@@ -26,7 +26,7 @@ def globals_read(module: Module, definitions: Iterable[Definition]) -> set[str]:
     return names
 
 
-def child_code(module: Module, *, surely: bool) -> list[Definition]:
+def child_code(module: ParsedModule, *, surely: bool) -> list[Definition]:
     """The file's definitions that a child may run. Functions that are only ever called stay in the parent."""
     found: list[Definition] = []
     for node in walk(module.tree, into_functions=False):
@@ -49,13 +49,13 @@ def child_code(module: Module, *, surely: bool) -> list[Definition]:
     return found
 
 
-def _is_passed(module: Module, use: cst.CSTNode) -> bool:
+def _is_passed(module: ParsedModule, use: cst.CSTNode) -> bool:
     parent = module.parents[use]
     keyword = last_name(parent.keyword) if isinstance(parent, cst.Arg) else ""
     return not module.is_callee(use) and keyword not in ("callback", "error_callback", "key")
 
 
-def _has_passed_method(module: Module, definition: cst.ClassDef) -> bool:
+def _has_passed_method(module: ParsedModule, definition: cst.ClassDef) -> bool:
     plain = {name for name, method in methods(definition).items() if not method.decorators}
     passed = (arg.value for arg in find(module.tree, cst.Arg))
     return any(

@@ -10,7 +10,7 @@ import libcst as cst
 from torchmp_lint.fixes.edits import Declined, Edit
 from torchmp_lint.fixes.syntax.attributes import accesses, holder_class, sole_assignment, super_init_call
 from torchmp_lint.fixes.syntax.imports import reference
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import dotted, last_name, string_value
 
 _READERS = ("len", "enumerate", "zip", "reversed", "list", "tuple", "iter", "sorted", "print", "chain")
@@ -22,7 +22,9 @@ _TAKEN_KEYS = re.compile(
 
 
 class Collection:
-    def __init__(self, module: Module, target: cst.Attribute, fits: Callable[[cst.CSTNode], bool]) -> None:
+    def __init__(
+        self, module: ParsedModule, target: cst.Attribute, fits: Callable[[cst.CSTNode], bool]
+    ) -> None:
         self._module, self._target, self._fits = module, target, fits
         self._definition, self._method = holder_class(module, target)
         self._value = sole_assignment(module, target)[1]

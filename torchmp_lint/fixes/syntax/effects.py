@@ -9,9 +9,9 @@ from enum import Flag, auto
 
 import libcst as cst
 
-from torchmp_lint.fixes.project import Project
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.syntax.linking import is_from_project, lineage, resolve
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
     argument,
     is_constant,
@@ -90,11 +90,11 @@ class Effects:
 
 
 def effects_of(
-    project: Project, module: Module, statement: cst.CSTNode, skip: Container[cst.CSTNode] = ()
+    draft: Draft, module: ParsedModule, statement: cst.CSTNode, skip: Container[cst.CSTNode] = ()
 ) -> Effects:
     """Calls are followed through the project. What the definitions in `skip` do to globals is left out."""
     effects = Effects()
-    work: list[tuple[Module, cst.CSTNode]] = [(module, statement)]
+    work: list[tuple[ParsedModule, cst.CSTNode]] = [(module, statement)]
     for owner, code in work:
         if len(work) > 200:
             break
@@ -102,11 +102,11 @@ def effects_of(
         own = Effects()
         for node in walk(code, into_functions=False):
             if isinstance(node, cst.Call):
-                callees = _callees(project, owner, node)
+                callees = _callees(draft, owner, node)
                 work += [callee for callee in callees if callee not in work]
-                _note_call(project, owner, node, callees, own)
+                _note_call(draft, owner, node, callees, own)
             elif isinstance(node, cst.Name | cst.Attribute | cst.Subscript):
-                _note_access(project, owner, node, own)
+                _note_access(draft, owner, node, own)
         effects.does |= own.does
         if owner is not module:
             effects.does |= Does.SETS_UP if own.changes else Does.NOTHING
@@ -119,12 +119,12 @@ def effects_of(
     return effects
 
 
-def _callees(project: Project, module: Module, call: cst.Call) -> list[tuple[Module, cst.CSTNode]]:
-    owner, definition = resolve(project, module, call.func) or (module, None)
+def _callees(draft: Draft, module: ParsedModule, call: cst.Call) -> list[tuple[ParsedModule, cst.CSTNode]]:
+    owner, definition = resolve(draft, module, call.func) or (module, None)
     if isinstance(definition, cst.FunctionDef):
         return [(owner, definition.body)]
     if isinstance(definition, cst.ClassDef):
-        classes = lineage(project, owner, definition)
+        classes = lineage(draft, owner, definition)
         return [(m, init.body) for m, base in classes if (init := methods(base).get("__init__"))]
     if receiver(call) is None or module.qualified(root(call.func)):
         return []
@@ -133,7 +133,7 @@ def _callees(project: Project, module: Module, call: cst.Call) -> list[tuple[Mod
 
 
 def _note_access(
-    project: Project, module: Module, node: cst.Name | cst.Attribute | cst.Subscript, effects: Effects
+    draft: Draft, module: ParsedModule, node: cst.Name | cst.Attribute | cst.Subscript, effects: Effects
 ) -> None:
     name = root(node)
     if not isinstance(name, cst.Name) or not module.is_variable(name) or not module.is_global(name):
@@ -147,21 +147,21 @@ def _note_access(
     elif module.is_stored(node):
         if origin := module.qualified(name):
             effects.does |= Does.SETS_UP
-            effects.does |= Does.CONFIGURES if is_from_project(project, module, origin) else Does.NOTHING
+            effects.does |= Does.CONFIGURES if is_from_project(draft, module, origin) else Does.NOTHING
         else:
             effects.mutates.add(name.value)
 
 
 def _note_call(
-    project: Project,
-    module: Module,
+    draft: Draft,
+    module: ParsedModule,
     call: cst.Call,
-    callees: list[tuple[Module, cst.CSTNode]],
+    callees: list[tuple[ParsedModule, cst.CSTNode]],
     effects: Effects,
 ) -> None:
     name, qualified = last_name(call), module.qualified(call.func)
     is_discarded = isinstance(module.parents[call], cst.Expr)
-    does = Does.NOTHING if callees else _library_call(project, module, call, qualified, is_discarded)
+    does = Does.NOTHING if callees else _library_call(draft, module, call, qualified, is_discarded)
     effects.does |= does
     if not _PURE.fullmatch(name) and not qualified.startswith(("os.path.", "math.")):
         effects.does |= Does.CALLS
@@ -181,14 +181,14 @@ def _note_call(
                 effects.may_mutate.add(passed)
 
 
-def _changed_parameters(module: Module, body: cst.CSTNode) -> Iterator[int]:
+def _changed_parameters(module: ParsedModule, body: cst.CSTNode) -> Iterator[int]:
     function = module.parents[body]
     for index, param in enumerate(positional(function) if isinstance(function, cst.FunctionDef) else ()):
         if any(is_mutated_at(module, use) for use in module.uses(param.name)):
             yield index
 
 
-def is_mutated_at(module: Module, use: cst.Name) -> bool:
+def is_mutated_at(module: ParsedModule, use: cst.Name) -> bool:
     """As in `use.a[0] = 1` or `use.a.append(1)`."""
     node: cst.CSTNode = use
     while isinstance(parent := module.parents[node], cst.Attribute | cst.Subscript) and parent.value is node:
@@ -198,7 +198,7 @@ def is_mutated_at(module: Module, use: cst.Name) -> bool:
 
 
 def _library_call(
-    project: Project, module: Module, call: cst.Call, qualified: str, is_discarded: bool
+    draft: Draft, module: ParsedModule, call: cst.Call, qualified: str, is_discarded: bool
 ) -> Does:
     name, does = last_name(call), Does.NOTHING
     for kind, pattern in _BY_NAME.items():
@@ -216,13 +216,13 @@ def _library_call(
         does |= Does.SEEDS if is_own_stream or Does.SEEDS in does else Does.DRAWS
     if is_primitive(module, call):
         does |= Does.DIFFERS
-    is_foreign = "." in qualified and is_from_project(project, module, qualified)
+    is_foreign = "." in qualified and is_from_project(draft, module, qualified)
     if is_discarded and Does.ACTS not in does and (is_foreign or _SETUP.fullmatch(qualified)):
         does |= Does.SETS_UP
     return does
 
 
-def is_primitive(module: Module, call: cst.Call) -> bool:
+def is_primitive(module: ParsedModule, call: cst.Call) -> bool:
     qualified = module.qualified(call.func)
     return bool(_PRIMITIVE.fullmatch(last_name(call))) and ("multiprocessing" in qualified or not qualified)
 
@@ -234,7 +234,7 @@ def _opens_for_writing(call: cst.Call) -> bool:
     )
 
 
-def _global_value(module: Module, node: cst.CSTNode | None) -> str | None:
+def _global_value(module: ParsedModule, node: cst.CSTNode | None) -> str | None:
     """The global that an expression is part of, unless that is an import, a definition or immutable."""
     name = root(node) if node is not None else None
     if not isinstance(name, cst.Name) or not module.is_variable(name) or not module.is_global(name):

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 import libcst as cst
 
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import Comprehension, Function
 
 
-def loops_around(module: Module, node: cst.CSTNode) -> list[cst.CSTNode]:
+def loops_around(module: ParsedModule, node: cst.CSTNode) -> list[cst.CSTNode]:
     """Within the node's own function, innermost first."""
     loops: list[cst.CSTNode] = []
     for ancestor in module.ancestors(node):
@@ -21,7 +21,7 @@ def loops_around(module: Module, node: cst.CSTNode) -> list[cst.CSTNode]:
     return loops
 
 
-def are_exclusive(module: Module, first: cst.CSTNode, second: cst.CSTNode) -> bool:
+def are_exclusive(module: ParsedModule, first: cst.CSTNode, second: cst.CSTNode) -> bool:
     """Whether two nodes are in different branches of an `if` that runs once."""
     for branch in module.ancestors(first):
         if isinstance(branch, cst.If) and branch.orelse is not None and not loops_around(module, branch):
@@ -31,7 +31,7 @@ def are_exclusive(module: Module, first: cst.CSTNode, second: cst.CSTNode) -> bo
     return False
 
 
-def is_always_bound(module: Module, targets: Collection[cst.CSTNode], site: cst.CSTNode) -> bool:
+def is_always_bound(module: ParsedModule, targets: Collection[cst.CSTNode], site: cst.CSTNode) -> bool:
     """Whether every way to `site` passes one of these assignment targets."""
     holders = {_holder(module, target) for target in targets}
     inner = site
@@ -46,11 +46,11 @@ def is_always_bound(module: Module, targets: Collection[cst.CSTNode], site: cst.
     return False
 
 
-def always_binds(module: Module, targets: Collection[cst.CSTNode], function: cst.FunctionDef) -> bool:
+def always_binds(module: ParsedModule, targets: Collection[cst.CSTNode], function: cst.FunctionDef) -> bool:
     return _always_passes(function.body, {_holder(module, target) for target in targets})
 
 
-def _holder(module: Module, target: cst.CSTNode) -> cst.CSTNode:
+def _holder(module: ParsedModule, target: cst.CSTNode) -> cst.CSTNode:
     parent = module.parents[target]
     if isinstance(parent, cst.FunctionDef | cst.ClassDef):
         return parent.name

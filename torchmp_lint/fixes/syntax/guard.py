@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import libcst as cst
 
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Edit, apply
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.effects import Does, Effects, effects_of
 from torchmp_lint.fixes.syntax.linking import is_from_project
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import Definition, find, is_main_guard, last_name, only_statement
 
 
@@ -42,12 +42,12 @@ class Step(NamedTuple):
         return is_plain and is_main_guard(node)
 
 
-def steps_of(project: Project, module: Module, skip: Container[cst.CSTNode] = ()) -> list[Step]:
-    return [Step(node, effects_of(project, module, node, skip)) for node in module.tree.body]
+def steps_of(draft: Draft, module: ParsedModule, skip: Container[cst.CSTNode] = ()) -> list[Step]:
+    return [Step(node, effects_of(draft, module, node, skip)) for node in module.tree.body]
 
 
 def gather(
-    project: Project, module: Module, steps: Sequence[Step], moving: Container[int]
+    draft: Draft, module: ParsedModule, steps: Sequence[Step], moving: Container[int]
 ) -> list[list[int]]:
     """The statements of each guard, existing ones included. One guard is enough unless order forbids it."""
     groups: list[list[int]] = [[]]
@@ -57,14 +57,12 @@ def gather(
             if step.is_open_guard and has_guard:
                 groups.append([])
             groups[-1].append(index)
-        elif has_guard or not all(
-            _can_overtake(project, module, step, steps[member]) for member in groups[-1]
-        ):
+        elif has_guard or not all(_can_overtake(draft, module, step, steps[member]) for member in groups[-1]):
             groups.append([])
     return [group for group in groups if any(index in moving for index in group)]
 
 
-def _can_overtake(project: Project, module: Module, later: Step, earlier: Step) -> bool:
+def _can_overtake(draft: Draft, module: ParsedModule, later: Step, earlier: Step) -> bool:
     if later.effects.reads & (earlier.effects.changes | earlier.effects.may_mutate):
         return False
     # A message may come a little later, so long as the output keeps its order and its values.
@@ -85,7 +83,7 @@ def _can_overtake(project: Project, module: Module, later: Step, earlier: Step) 
             if (
                 origin
                 and earlier.effects.does & (Does.ACTS | Does.SETS_UP)
-                and is_from_project(project, module, origin)
+                and is_from_project(draft, module, origin)
             ):
                 return False
             is_rebound = len(module.bindings(name)) > 1 and not module.qualified(name)
@@ -94,7 +92,7 @@ def _can_overtake(project: Project, module: Module, later: Step, earlier: Step) 
     return True
 
 
-def put_under_guard(module: Module, steps: Sequence[Step], group: Sequence[int]) -> list[Edit]:
+def put_under_guard(module: ParsedModule, steps: Sequence[Step], group: Sequence[int]) -> list[Edit]:
     guard = next((index for index in group if steps[index].is_open_guard), None)
     anchor = group[-1] if guard is None else guard
     while guard is None and anchor - 1 in group:
@@ -134,7 +132,7 @@ def put_under_guard(module: Module, steps: Sequence[Step], group: Sequence[int])
     return [module.insert(top, header + sunk), *edits]
 
 
-def _extent(module: Module, steps: Sequence[Step], index: int) -> tuple[int, int]:
+def _extent(module: ParsedModule, steps: Sequence[Step], index: int) -> tuple[int, int]:
     """A statement's lines, with the comments and blank lines since the one before."""
     node = steps[index].node
     start = layout.bottom_of(module, steps[index - 1].node) if index else layout.top_of(module, node)

@@ -6,11 +6,11 @@ import re
 
 import libcst as cst
 
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.attributes import subclasses
 from torchmp_lint.fixes.syntax.linking import lineage
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import argument, has_stars, methods, string_value
 
 # What can be opened a second time to the same effect, and the position of the mode among its arguments.
@@ -40,13 +40,13 @@ def is_read_only(call: cst.Call, opener: str) -> bool:
     return mode is None or bool(re.fullmatch(r"r[bt]?(:\S*)?", string_value(mode.value) or ""))
 
 
-def require_default_pickling(project: Project, module: Module, definition: cst.ClassDef) -> None:
-    relatives = [*lineage(project, module, definition), *subclasses(project, definition)]
+def require_default_pickling(draft: Draft, module: ParsedModule, definition: cst.ClassDef) -> None:
+    relatives = [*lineage(draft, module, definition), *subclasses(draft, definition)]
     if any(_PICKLING & set(methods(c)) or "__slots__" in owner.code(c) for owner, c in relatives):
         raise Declined("the class has its own way of being pickled")
 
 
-def getstate(module: Module, slots: list[str]) -> list[str]:
+def getstate(module: ParsedModule, slots: list[str]) -> list[str]:
     """A method that leaves out these attributes, and the ids of the processes that opened them."""
     dropped = (
         f"state[{module.quoted(slot)}] = state[{module.quoted(slot + '_pid')}] = None" for slot in slots

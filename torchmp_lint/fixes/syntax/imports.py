@@ -8,14 +8,14 @@ import libcst as cst
 
 from torchmp_lint.fixes.edits import Declined, Edit
 from torchmp_lint.fixes.syntax.layout import insert_above, insert_below
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.names import import_origin
 from torchmp_lint.fixes.syntax.tree import Import, dotted, is_docstring, only_statement
 
 _IMPORTED_BY_NAME = ("functools.partial", "torch.nn")
 
 
-def reference(module: Module, qualified: str, at: cst.CSTNode) -> tuple[str, list[Edit]]:
+def reference(module: ParsedModule, qualified: str, at: cst.CSTNode) -> tuple[str, list[Edit]]:
     """An expression for `qualified` that works at a node, and the edits that make it work."""
     if spelled := existing_reference(module, qualified, at):
         return spelled, []
@@ -32,7 +32,7 @@ def reference(module: Module, qualified: str, at: cst.CSTNode) -> tuple[str, lis
     return qualified, [_add_import(module, f"import {package}", at)]
 
 
-def existing_reference(module: Module, qualified: str, at: cst.CSTNode) -> str | None:
+def existing_reference(module: ParsedModule, qualified: str, at: cst.CSTNode) -> str | None:
     spellings = []
     for binding in module.import_bindings():
         origin = module.qualified(binding)
@@ -46,7 +46,7 @@ def existing_reference(module: Module, qualified: str, at: cst.CSTNode) -> str |
     return min(spellings, key=lambda spelled: spelled.count("."), default=None)
 
 
-def _add_import(module: Module, line: str, at: cst.CSTNode) -> Edit:
+def _add_import(module: ParsedModule, line: str, at: cst.CSTNode) -> Edit:
     body = list(module.tree.body)
     before = body[: body.index(module.top_statement(at))]  # type: ignore[arg-type]
     block: list[tuple[cst.CSTNode, tuple[int, bool, str]]] = []

@@ -9,7 +9,7 @@ from itertools import pairwise
 import libcst as cst
 
 from torchmp_lint.fixes.edits import Declined, Edit, apply
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import Statement, children, is_docstring, walk
 
 _INDENT = re.compile(r"(?:[ \t]*\f)*([ \t]*)")
@@ -17,34 +17,34 @@ _HEADER_COMMENT = re.compile(r"#!|#.*coding[:=]|#\s*%%|#\s*In\s*\[")
 _PRIMARY = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.List, cst.Dict, cst.ListComp, cst.DictComp)
 
 
-def line_start(module: Module, offset: int) -> int:
+def line_start(module: ParsedModule, offset: int) -> int:
     return module.text.rfind("\n", 0, offset) + 1
 
 
-def next_line(module: Module, offset: int) -> int:
+def next_line(module: ParsedModule, offset: int) -> int:
     return module.text.index("\n", offset) + 1
 
 
-def indent_at(module: Module, offset: int) -> str:
+def indent_at(module: ParsedModule, offset: int) -> str:
     return _indentation(module, line_start(module, offset))[1]
 
 
-def indent_of(module: Module, node: cst.CSTNode) -> str:
+def indent_of(module: ParsedModule, node: cst.CSTNode) -> str:
     return indent_at(module, module.start(node))
 
 
-def _indentation(module: Module, line: int) -> re.Match[str]:
+def _indentation(module: ParsedModule, line: int) -> re.Match[str]:
     match = _INDENT.match(module.text, line)
     assert match is not None
     return match
 
 
-def line_width(module: Module) -> int:
+def line_width(module: ParsedModule) -> int:
     """How long the author lets lines grow."""
     return min(max(88, *map(len, module.document.source.lines)), 120)
 
 
-def statement_of(module: Module, node: cst.CSTNode) -> Statement:
+def statement_of(module: ParsedModule, node: cst.CSTNode) -> Statement:
     """The statement that holds a node and starts a line."""
     for candidate in (node, *module.ancestors(node)):
         if isinstance(candidate, cst.SimpleStatementSuite):
@@ -61,7 +61,7 @@ def block_of(node: cst.BaseCompoundStatement) -> Sequence[cst.BaseStatement]:
     return node.body.body
 
 
-def top_of(module: Module, statement: cst.CSTNode) -> int:
+def top_of(module: ParsedModule, statement: cst.CSTNode) -> int:
     """Where a statement's lines start, with the comments right above it."""
     start = line_start(module, module.start(statement))
     floor = _end_of_previous(module, statement)
@@ -74,7 +74,7 @@ def top_of(module: Module, statement: cst.CSTNode) -> int:
     return start
 
 
-def _end_of_previous(module: Module, statement: cst.CSTNode) -> int:
+def _end_of_previous(module: ParsedModule, statement: cst.CSTNode) -> int:
     own_line = line_start(module, module.start(statement))
     block = module.parents[statement]
     assert isinstance(block, cst.Module | cst.IndentedBlock)
@@ -91,7 +91,7 @@ def _end_of_previous(module: Module, statement: cst.CSTNode) -> int:
     return max([floor, *(start for start in cells if start <= own_line)])
 
 
-def bottom_of(module: Module, statement: cst.CSTNode) -> int:
+def bottom_of(module: ParsedModule, statement: cst.CSTNode) -> int:
     """Where a statement's lines end, with the comments that close its block."""
     end = position = next_line(module, module.end(statement))
     depth = len(indent_of(module, statement))
@@ -104,7 +104,9 @@ def bottom_of(module: Module, statement: cst.CSTNode) -> int:
     return end
 
 
-def reindent(module: Module, statement: cst.CSTNode, start: int, end: int, old: str, new: str) -> list[Edit]:
+def reindent(
+    module: ParsedModule, statement: cst.CSTNode, start: int, end: int, old: str, new: str
+) -> list[Edit]:
     """Swap one leading indentation for another on these lines, except inside the statement's strings."""
     kinds = (cst.SimpleString, cst.FormattedString, getattr(cst, "TemplatedString", cst.SimpleString))
     strings = [module.inner_span(node) for node in walk(statement) if isinstance(node, kinds)]
@@ -119,40 +121,40 @@ def reindent(module: Module, statement: cst.CSTNode, start: int, end: int, old: 
     return edits
 
 
-def code_at_indent(module: Module, node: cst.CSTNode, indent: str, edits: Iterable[Edit] = ()) -> str:
+def code_at_indent(module: ParsedModule, node: cst.CSTNode, indent: str, edits: Iterable[Edit] = ()) -> str:
     """An expression's text with edits made, for a line that has another indentation."""
     start, end = module.span(node)
     later_lines = reindent(module, node, next_line(module, start), end, indent_of(module, node), indent)
     return apply(module.text, [*later_lines, *edits], start, end)
 
 
-def insert_above(module: Module, statement: cst.CSTNode, lines: Iterable[str]) -> Edit:
+def insert_above(module: ParsedModule, statement: cst.CSTNode, lines: Iterable[str]) -> Edit:
     return module.insert(top_of(module, statement), _indented(module, statement, lines))
 
 
-def insert_below(module: Module, statement: cst.CSTNode, lines: Iterable[str]) -> Edit:
+def insert_below(module: ParsedModule, statement: cst.CSTNode, lines: Iterable[str]) -> Edit:
     # Placed before the line's end, so that in a notebook it stays in the statement's cell.
     return module.insert(bottom_of(module, statement) - 1, "\n" + _indented(module, statement, lines)[:-1])
 
 
-def insert_first(module: Module, node: cst.BaseCompoundStatement, lines: Iterable[str]) -> Edit:
+def insert_first(module: ParsedModule, node: cst.BaseCompoundStatement, lines: Iterable[str]) -> Edit:
     """At the top of a block, after its docstring."""
     first = block_of(node)[0]
     return insert_below(module, first, lines) if is_docstring(first) else insert_above(module, first, lines)
 
 
-def _indented(module: Module, statement: cst.CSTNode, lines: Iterable[str]) -> str:
+def _indented(module: ParsedModule, statement: cst.CSTNode, lines: Iterable[str]) -> str:
     indent = indent_of(module, statement)
     return "".join(f"{indent}{line}\n" if line else "\n" for line in lines)
 
 
-def insert_definition(module: Module, node: cst.CSTNode, text: str) -> Edit:
+def insert_definition(module: ParsedModule, node: cst.CSTNode, text: str) -> Edit:
     """At module level, above the statement that holds `node`."""
     offset = top_of(module, module.top_statement(node))
     return module.insert(offset, blank_lines_missing_above(module, offset) + text + "\n\n")
 
 
-def blank_lines_missing_above(module: Module, line: int) -> str:
+def blank_lines_missing_above(module: ParsedModule, line: int) -> str:
     """Those needed for two above a definition that starts on this line."""
     above = module.text[:line].rstrip()
     if not above or _opens_cell(module, line):
@@ -160,7 +162,7 @@ def blank_lines_missing_above(module: Module, line: int) -> str:
     return "\n" * max(3 - module.text.count("\n", len(above), line), 0)
 
 
-def blank_lines_missing_below(module: Module, line: int) -> str:
+def blank_lines_missing_below(module: ParsedModule, line: int) -> str:
     """Those needed for two below a definition that ends before this line."""
     below = module.text[line:].lstrip()
     if not below or _opens_cell(module, line):
@@ -168,13 +170,13 @@ def blank_lines_missing_below(module: Module, line: int) -> str:
     return "\n" * max(2 - module.text.count("\n", line, len(module.text) - len(below)), 0)
 
 
-def _opens_cell(module: Module, line: int) -> bool:
+def _opens_cell(module: ParsedModule, line: int) -> bool:
     return any(
         module.document.line_starts[cell.first_line - 1] == line for cell in module.document.source.cells
     )
 
 
-def remove_statement(module: Module, statement: cst.CSTNode) -> Edit:
+def remove_statement(module: ParsedModule, statement: cst.CSTNode) -> Edit:
     """With the comments above it, and the blank lines that would be left over."""
     start, end = top_of(module, statement), bottom_of(module, statement)
     block = module.parents[statement]
@@ -191,7 +193,7 @@ def remove_statement(module: Module, statement: cst.CSTNode) -> Edit:
     return module.splice(start, end, "")
 
 
-def add_arguments(module: Module, call: cst.Call, arguments: Sequence[str]) -> list[Edit]:
+def add_arguments(module: ParsedModule, call: cst.Call, arguments: Sequence[str]) -> list[Edit]:
     closing = module.inner_span(call)[1] - 1
     if not call.args:
         return [module.insert(closing, ", ".join(arguments))]
@@ -217,33 +219,33 @@ def add_arguments(module: Module, call: cst.Call, arguments: Sequence[str]) -> l
     return [*edits, module.insert(end, f"{added}\n{indent}")]
 
 
-def add_leading_arguments(module: Module, call: cst.Call, arguments: Sequence[str]) -> list[Edit]:
+def add_leading_arguments(module: ParsedModule, call: cst.Call, arguments: Sequence[str]) -> list[Edit]:
     if not call.args:
         return add_arguments(module, call, arguments)
     return [_insert_before(module, module.start(call.args[0]), arguments)]
 
 
-def add_leading_parameters(module: Module, function: cst.FunctionDef, names: Sequence[str]) -> Edit:
+def add_leading_parameters(module: ParsedModule, function: cst.FunctionDef, names: Sequence[str]) -> Edit:
     if first := next(children(function.params), None):
         return _insert_before(module, module.start(first), names)
     return add_keyword_parameters(module, function, names)
 
 
-def _insert_before(module: Module, offset: int, items: Sequence[str]) -> Edit:
+def _insert_before(module: ParsedModule, offset: int, items: Sequence[str]) -> Edit:
     starts_line = not module.text[line_start(module, offset) : offset].strip()
     gap = f"\n{indent_at(module, offset)}" if starts_line else " "
     return module.insert(offset, "".join(f"{item},{gap}" for item in items))
 
 
 def set_argument(
-    module: Module, call: cst.Call, existing: cst.Arg | None, keyword: str, value: str
+    module: ParsedModule, call: cst.Call, existing: cst.Arg | None, keyword: str, value: str
 ) -> list[Edit]:
     if existing is None:
         return add_arguments(module, call, [f"{keyword}={value}"])
     return [module.replace(existing.value, value)]
 
 
-def remove_argument(module: Module, call: cst.Call, arg: cst.Arg) -> Edit:
+def remove_argument(module: ParsedModule, call: cst.Call, arg: cst.Arg) -> Edit:
     index = list(call.args).index(arg)
     if index:
         return module.splice(module.end(call.args[index - 1].value), module.end(arg.value), "")
@@ -251,14 +253,14 @@ def remove_argument(module: Module, call: cst.Call, arg: cst.Arg) -> Edit:
     return module.splice(module.start(arg), end, "")
 
 
-def add_suffix(module: Module, node: cst.BaseExpression, suffix: str) -> list[Edit]:
+def add_suffix(module: ParsedModule, node: cst.BaseExpression, suffix: str) -> list[Edit]:
     """`node.method()`, with parentheses where they are needed."""
     if node.lpar or isinstance(node, _PRIMARY):
         return [module.insert(module.end(node), suffix)]
     return module.wrap(node, "(", ")" + suffix)
 
 
-def add_keyword_parameters(module: Module, function: cst.FunctionDef, names: Sequence[str]) -> Edit:
+def add_keyword_parameters(module: ParsedModule, function: cst.FunctionDef, names: Sequence[str]) -> Edit:
     params = function.params
     plain = [*params.posonly_params, *params.params]
     needs_star = not isinstance(params.star_arg, cst.Param | cst.ParamStar) and any(p.default for p in plain)
@@ -278,7 +280,7 @@ def add_keyword_parameters(module: Module, function: cst.FunctionDef, names: Seq
     return module.insert(parameter_end(module, present[-1]), f", {text}")
 
 
-def parameter_end(module: Module, param: cst.CSTNode) -> int:
+def parameter_end(module: ParsedModule, param: cst.CSTNode) -> int:
     if not isinstance(param, cst.Param):
         return module.start(param) + 1
     return module.end(param.default or (param.annotation.annotation if param.annotation else param.name))

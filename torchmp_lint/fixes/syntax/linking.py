@@ -9,24 +9,24 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from torchmp_lint.fixes.project import Project
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.draft import Draft
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.names import import_origin
 from torchmp_lint.fixes.syntax.tree import Definition, dotted, find
 
 _MAX_HOPS = 6
 
 
-def resolve(project: Project, module: Module, node: cst.CSTNode) -> tuple[Module, Definition] | None:
+def resolve(draft: Draft, module: ParsedModule, node: cst.CSTNode) -> tuple[ParsedModule, Definition] | None:
     """The `def` or `class` in the project that an expression names."""
     if isinstance(node, cst.Name) and (definition := module.definition(node)):
         return module, definition
-    return _resolve_dotted(project, module, module.qualified(node), _MAX_HOPS)
+    return _resolve_dotted(draft, module, module.qualified(node), _MAX_HOPS)
 
 
 def _resolve_dotted(
-    project: Project, module: Module, name: str, hops: int
-) -> tuple[Module, Definition] | None:
+    draft: Draft, module: ParsedModule, name: str, hops: int
+) -> tuple[ParsedModule, Definition] | None:
     if not name or not hops:
         return None
     if "." in name:
@@ -35,52 +35,51 @@ def _resolve_dotted(
     else:
         origins, member = _star_origins(module), name
     for origin in origins:
-        if (path := project.imported_file(module.path, origin)) is None:
+        if (path := draft.imported_file(module.path, origin)) is None:
             continue
-        other = project.module(path)
+        other = draft.module(path)
         binding = next(filter(other.is_stored, other.occurrences(member, other.tree)), None)
         if binding is not None and (definition := other.definition(binding)):
             return other, definition
-        if found := _resolve_dotted(
-            project, other, other.qualified(binding) if binding else member, hops - 1
-        ):
+        if found := _resolve_dotted(draft, other, other.qualified(binding) if binding else member, hops - 1):
             return found
     return None
 
 
-def _star_origins(module: Module) -> list[str]:
+def _star_origins(module: ParsedModule) -> list[str]:
     stars = (module.parents[node] for node in module.parents if isinstance(node, cst.ImportStar))
     return [import_origin(statement) for statement in stars if isinstance(statement, cst.ImportFrom)]
 
 
-def is_from_project(project: Project, module: Module, qualified: str) -> bool:
+def is_from_project(draft: Draft, module: ParsedModule, qualified: str) -> bool:
     return (
-        qualified.startswith(".")
-        or project.imported_file(module.path, qualified.partition(".")[0]) is not None
+        qualified.startswith(".") or draft.imported_file(module.path, qualified.partition(".")[0]) is not None
     )
 
 
-def lineage(project: Project, module: Module, definition: cst.ClassDef) -> list[tuple[Module, cst.ClassDef]]:
+def lineage(
+    draft: Draft, module: ParsedModule, definition: cst.ClassDef
+) -> list[tuple[ParsedModule, cst.ClassDef]]:
     """A class and those of its bases that the project defines."""
     classes = [(module, definition)]
     for owner, current in classes:
         for base in current.bases:
-            found = resolve(project, owner, base.value)
+            found = resolve(draft, owner, base.value)
             if found and isinstance(found[1], cst.ClassDef) and found not in classes:
                 classes.append((found[0], found[1]))
     return classes
 
 
 class Importer(NamedTuple):
-    module: Module
+    module: ParsedModule
     names: set[str]
     """The globals that it takes from the imported file."""
 
 
-def importers(project: Project, module: Module) -> list[Importer]:
+def importers(draft: Draft, module: ParsedModule) -> list[Importer]:
     found = []
-    for other in project.mentioning(_import_pattern(module.path)):
-        taken = list(_names_taken(project, other, module))
+    for other in draft.mentioning(_import_pattern(module.path)):
+        taken = list(_names_taken(draft, other, module))
         if taken and other is not module:
             found.append(Importer(other, set().union(*taken)))
     return found
@@ -92,11 +91,11 @@ def _import_pattern(path: Path) -> str:
     return rf"(?:from|import)[ \t](?:[^\n(]*|[^\n(]*\([^)]*)\b(?:{name}|__main__)\b{relative}"
 
 
-def _names_taken(project: Project, other: Module, module: Module) -> Iterator[set[str]]:
+def _names_taken(draft: Draft, other: ParsedModule, module: ParsedModule) -> Iterator[set[str]]:
     """One set for each import of `module` in `other`."""
 
     def is_it(name: str) -> bool:
-        return name == "__main__" or (bool(name) and project.imported_file(other.path, name) == module.path)
+        return name == "__main__" or (bool(name) and draft.imported_file(other.path, name) == module.path)
 
     own = {
         name.value
@@ -125,12 +124,12 @@ def _names_taken(project: Project, other: Module, module: Module) -> Iterator[se
             yield names
 
 
-def star_importers_words(project: Project, module: Module) -> set[str]:
+def star_importers_words(draft: Draft, module: ParsedModule) -> set[str]:
     """A new global must not be one of these, or it could shadow a name in a file that imports `*`."""
     name = module.path.parent.name if module.path.stem == "__init__" else module.path.stem
-    texts = (project.document(path).source.text for path in project.search(rf"{re.escape(name)} +import +\*"))
+    texts = (draft.document(path).source.text for path in draft.search(rf"{re.escape(name)} +import +\*"))
     return {word for text in texts for word in re.findall(r"\w+", text)}
 
 
-def new_global(project: Project, module: Module, wishes: list[str]) -> str:
-    return module.fresh_name(wishes, star_importers_words(project, module))
+def new_global(draft: Draft, module: ParsedModule, wishes: list[str]) -> str:
+    return module.fresh_name(wishes, star_importers_words(draft, module))

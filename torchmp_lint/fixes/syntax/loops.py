@@ -7,15 +7,15 @@ from typing import NamedTuple
 import libcst as cst
 
 from torchmp_lint.finding import Location
-from torchmp_lint.fixes.project import Project
-from torchmp_lint.fixes.syntax.module import Module
+from torchmp_lint.fixes.draft import Draft
+from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import last_name
 
 _TRANSPARENT = ("tqdm", "list", "track", "iter", "islice", "progress_bar", "log_every")
 
 
 class LoaderLoop(NamedTuple):
-    module: Module
+    module: ParsedModule
     loop: cst.For | cst.CompFor | None
     """`None` if it is iterated in another way, as by `iter(loader)`."""
     loader: cst.BaseExpression
@@ -23,8 +23,8 @@ class LoaderLoop(NamedTuple):
     """The part of the loop's target that takes a batch, if it is in sight."""
 
 
-def loader_loop(project: Project, mark: Location) -> LoaderLoop:
-    module, loader = project.expression_at(mark)
+def loader_loop(draft: Draft, mark: Location) -> LoaderLoop:
+    module, loader = draft.expression_at(mark)
     holder = next(a for a in module.ancestors(loader) if isinstance(a, cst.BaseStatement | cst.CompFor))
     loop = holder if isinstance(holder, cst.For | cst.CompFor) else None
     batch: cst.BaseExpression | None = None
@@ -44,7 +44,7 @@ def loader_loop(project: Project, mark: Location) -> LoaderLoop:
         loader = wrapper.args[0].value
 
 
-def _held_wrapper(module: Module, name: cst.BaseExpression) -> cst.BaseExpression | None:
+def _held_wrapper(module: ParsedModule, name: cst.BaseExpression) -> cst.BaseExpression | None:
     """The `tqdm(loader)` of `bar = tqdm(loader)` or `with tqdm(loader) as bar`."""
     bindings = module.bindings(name) if isinstance(name, cst.Name) else []
     earlier = [binding for binding in bindings if module.start(binding) < module.start(name)]

@@ -23,7 +23,7 @@ from torchmp_lint.source.errors import SourceError
 from torchmp_lint.syntax.limits import check_limits
 
 
-class Module(Names):
+class ParsedModule(Names):
     def __init__(self, document: Document) -> None:
         self.document = document
         self.path = document.path

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import libcst as cst
 
 from torchmp_lint.finding import Finding
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, apply
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.captures import (
     Captures,
@@ -19,7 +19,7 @@ from torchmp_lint.fixes.syntax.captures import (
     require_movable,
 )
 from torchmp_lint.fixes.syntax.linking import new_global, star_importers_words
-from torchmp_lint.fixes.syntax.module import Module, is_reserved, snake_case
+from torchmp_lint.fixes.syntax.module import ParsedModule, is_reserved, snake_case
 from torchmp_lint.fixes.syntax.tree import Definition, Node, find, is_constant, last_name, parameters
 
 # These neither keep state nor look at the function's arguments.
@@ -27,8 +27,8 @@ _PLAIN_DECORATORS = ("no_grad", "inference_mode", "enable_grad", "autocast", "da
 _ALWAYS_LOADED = {*sys.stdlib_module_names, "torch", "numpy"}
 
 
-def definition_at(project: Project, finding: Finding, kind: type[Node]) -> tuple[Module, Node]:
-    module, name = project.at(finding.location, cst.Name)
+def definition_at(draft: Draft, finding: Finding, kind: type[Node]) -> tuple[ParsedModule, Node]:
+    module, name = draft.at(finding.location, cst.Name)
     if not isinstance(definition := module.parents[name], kind):
         raise Declined(f"it is no {kind.__name__}")
     return module, definition
@@ -41,11 +41,11 @@ def has_plain_decorators(definition: Definition) -> bool:
 class Move:
     """Set `inside` and `in_place` as the repair needs, then ask for `edits`."""
 
-    def __init__(self, project: Project, module: Module, definition: Definition) -> None:
+    def __init__(self, draft: Draft, module: ParsedModule, definition: Definition) -> None:
         if not isinstance(module.scope(definition), cst.FunctionDef):
             raise Declined("it is not defined directly in a function")
         require_movable(module, definition)
-        self.project, self.module, self.definition = project, module, definition
+        self.draft, self.module, self.definition = draft, module, definition
         self.inside: list[Edit] = []
         """Edits to the text that moves."""
         self.in_place: str | None = None
@@ -104,7 +104,7 @@ class Move:
         return (
             module.definition(definition.name) is definition
             and not (module.occurrences(name, module.tree) or is_reserved(name))
-            and name not in star_importers_words(self.project, module)
+            and name not in star_importers_words(self.draft, module)
         )
 
     def other_name(self) -> str:
@@ -114,7 +114,7 @@ class Move:
             wishes = [snake_case(outer).title().replace("_", "") + name, f"_{name}"]
         else:
             wishes = [f"_{name}", f"{outer.strip('_')}_{name}"]
-        return new_global(self.project, self.module, wishes)
+        return new_global(self.draft, self.module, wishes)
 
     def outside_uses(self) -> list[cst.Name]:
         uses = self.module.uses(self.definition.name)

@@ -6,8 +6,8 @@ import re
 
 import libcst as cst
 
+from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Edit
-from torchmp_lint.fixes.project import Project
 from torchmp_lint.fixes.syntax.attributes import (
     accesses,
     is_set_on_class,
@@ -18,14 +18,14 @@ from torchmp_lint.fixes.syntax.attributes import (
 from torchmp_lint.fixes.syntax.captures import Captures
 from torchmp_lint.fixes.syntax.flow import is_always_bound
 from torchmp_lint.fixes.syntax.layout import statement_of
-from torchmp_lint.fixes.syntax.module import Module, is_reserved, snake_case
+from torchmp_lint.fixes.syntax.module import ParsedModule, is_reserved, snake_case
 from torchmp_lint.fixes.syntax.tree import Function, dotted, find, last_name, methods
 
 
-def ways_to_pass(project: Project, module: Module, function: Function, found: Captures) -> list[Passing]:
+def ways_to_pass(draft: Draft, module: ParsedModule, function: Function, found: Captures) -> list[Passing]:
     """Passing `self` pickles all that it holds, so the attributes that are read are preferred."""
-    whole = Passing(project, module, function, found, narrow=False)
-    narrow = Passing(project, module, function, found, narrow=True)
+    whole = Passing(draft, module, function, found, narrow=False)
+    narrow = Passing(draft, module, function, found, narrow=True)
     if narrow.parameters == whole.parameters:
         return [whole]
     return [narrow, whole] if narrow.safe else [whole, narrow]
@@ -35,9 +35,9 @@ class Passing:
     """With `narrow`, an object of which only attributes are read gives way to those attributes."""
 
     def __init__(
-        self, project: Project, module: Module, function: Function, found: Captures, *, narrow: bool
+        self, draft: Draft, module: ParsedModule, function: Function, found: Captures, *, narrow: bool
     ) -> None:
-        self._project, self._module, self._function = project, module, function
+        self._project, self._module, self._function = draft, module, function
         self._method = method_of(module, function)
         self.parameters: dict[str, str] = {}
         """Each with the expression that is passed for it."""

@@ -17,7 +17,7 @@ from torchmp_lint.source.errors import SourceError
 if TYPE_CHECKING:
     import libcst as cst
 
-    from torchmp_lint.fixes.syntax.module import Module
+    from torchmp_lint.fixes.syntax.module import ParsedModule
 
 Node = TypeVar("Node", bound="cst.CSTNode")
 
@@ -32,7 +32,7 @@ class Disk:
         self._files = cache(list_files)
         self.overlays = overlays
         self.documents: dict[Path, Document] = {}
-        self.modules: dict[Document, Module] = {}
+        self.modules: dict[Document, ParsedModule] = {}
         self.consulted: set[Path | str] = set()
         """The files read and the patterns searched for, on which a remembered answer depends."""
         self.searches: dict[str, list[Path]] = {}
@@ -58,7 +58,7 @@ class Disk:
             return b""
 
 
-class Project:
+class Draft:
     def __init__(self, disk: Disk, changed: Mapping[Path, Document] | None = None) -> None:
         self.disk = disk
         self.changed = changed or {}
@@ -76,24 +76,24 @@ class Project:
         except SourceError as error:
             raise Declined(str(error)) from error
 
-    def module(self, path: Path) -> Module:
-        from torchmp_lint.fixes.syntax.module import Module
+    def module(self, path: Path) -> ParsedModule:
+        from torchmp_lint.fixes.syntax.module import ParsedModule
 
         document = self.document(path)
         if document not in self.disk.modules:
-            self.disk.modules[document] = Module(document)
+            self.disk.modules[document] = ParsedModule(document)
         return self.disk.modules[document]
 
-    def at(self, location: Location, kind: type[Node]) -> tuple[Module, Node]:
+    def at(self, location: Location, kind: type[Node]) -> tuple[ParsedModule, Node]:
         module = self.module(location.path)
         return module, module.at(location, kind)
 
-    def expression_at(self, location: Location) -> tuple[Module, cst.BaseExpression]:
+    def expression_at(self, location: Location) -> tuple[ParsedModule, cst.BaseExpression]:
         import libcst as cst
 
         return self.at(location, cst.BaseExpression)  # type: ignore[type-abstract]
 
-    def mentioning(self, pattern: str) -> list[Module]:
+    def mentioning(self, pattern: str) -> list[ParsedModule]:
         """The files in which a regular expression matches. Start it with a word, which is quick to find."""
         return [self.module(path) for path in self.search(pattern)]
 
@@ -121,9 +121,9 @@ class Project:
                     return path
         return None
 
-    def edited(self, edits: Iterable[Edit]) -> Project:
+    def edited(self, edits: Iterable[Edit]) -> Draft:
         ordered = in_order(edits)
         changed = dict(self.changed)
         for path in {edit.path for edit in ordered}:
             changed[path] = self.document(path).edited(edit for edit in ordered if edit.path == path)
-        return Project(self.disk, changed)
+        return Draft(self.disk, changed)

@@ -27,7 +27,7 @@ class MissingDependency(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Machine:
+class Computer:
     python: str
     platform: str
     torch: str
@@ -54,7 +54,7 @@ def is_installed(module: str) -> bool:
 
 
 @functools.cache
-def this_machine() -> Machine:
+def this_computer() -> Computer:
     """Ask torch in another process, so that this one stays small and never touches CUDA."""
     if missing := [module for module in ("torch", "psutil") if not is_installed(module)]:
         raise MissingDependency(f"verify needs {' and '.join(missing)}; {INSTALL_HELP}")
@@ -68,4 +68,4 @@ def this_machine() -> Machine:
     version, cuda_build, gpus = json.loads(probe.stdout.splitlines()[-1])
     system = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
     methods = tuple(sorted(multiprocessing.get_all_start_methods()))
-    return Machine(platform.python_version(), system, version, cuda_build, tuple(gpus), methods)
+    return Computer(platform.python_version(), system, version, cuda_build, tuple(gpus), methods)
