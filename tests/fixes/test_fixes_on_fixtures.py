@@ -4,11 +4,11 @@ import shutil
 from importlib.util import find_spec
 
 import pytest
-from torchmp_lint.verify.machine import this_machine
 
 from torchmp_lint import Settings, check
 from torchmp_lint.fixes import mark_fixable
 from torchmp_lint.rules import all_rules
+from torchmp_lint.verify.computer import this_computer
 from torchmp_lint.verify.confirm import run_like, skip_reason
 from torchmp_lint.verify.fixtures import load_fixtures
 
@@ -44,7 +44,7 @@ def test_a_check_promises_what_the_fix_does(fixture, copy, fix_here):
 def test_the_fixed_program_runs(fixture, copy, fix_here):
     if not find_spec("torch"):
         pytest.skip("needs torch")
-    if reason := skip_reason(fixture, fixture.fails_under[0], this_machine()):
+    if reason := skip_reason(fixture, fixture.fails_under[0], this_computer()):
         pytest.skip(reason)
     folder = copy(fixture)
     assert fix_here(unsafe=True).remaining.findings == ()

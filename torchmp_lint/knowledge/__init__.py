@@ -1,12 +1,10 @@
 """What torch, multiprocessing and other libraries do, read from the TOML files beside this one.
 
-| Table       | Says                                                                                         |
-|-------------|----------------------------------------------------------------------------------------------|
-| `[[fact]]`  | that some dotted names are of a `kind`, which picks the model in `analysis/models`            |
-| `[kinds]`   | each kind's `effects` (see `effects.py`), and the `options` that its facts may have, by type  |
-| `[[sign]]`  | the effects of what has no model: a `.method` of any value, a `=keyword`, or a dotted name    |
-| `[aliases]` | other spellings of a module or name, with the one that the facts use                         |
-| `[guesses]` | what a name alone suggests                                                                   |
+- `[[fact]]` gives some dotted names a `kind`, which picks the model in `analysis/models`.
+- `[kinds]` declares each kind's `effects` (see `effects.py`), and the `options` that its facts may have.
+- `[[sign]]` gives effects to what has no model: a `.method` of any value, a `=keyword`, or a dotted name.
+- `[aliases]` maps other spellings of a module or name to the one that the facts use.
+- `[guesses]` lists what a name alone suggests.
 
 In a name, `{a,b}` lists alternatives and a final `*` matches any ending; the longest match wins.
 """
