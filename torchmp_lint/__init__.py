@@ -1,12 +1,26 @@
 """Find PyTorch's multiprocessing traps without running the program."""
 
-from torchmp_lint.engine import check
-from torchmp_lint.finding import CheckResult, Environment, FileProblem, Finding, Location, Related
+from torchmp_lint.engine import boundaries, check
+from torchmp_lint.finding import (
+    BoundaryReport,
+    CheckResult,
+    Crossing,
+    EntryReport,
+    Environment,
+    FileProblem,
+    Finding,
+    Location,
+    Related,
+    Unfollowed,
+)
 from torchmp_lint.settings import Settings, SettingsError
 from torchmp_lint.version import __version__
 
 __all__ = [
+    "BoundaryReport",
     "CheckResult",
+    "Crossing",
+    "EntryReport",
     "Environment",
     "FileProblem",
     "Finding",
@@ -14,6 +28,8 @@ __all__ = [
     "Related",
     "Settings",
     "SettingsError",
+    "Unfollowed",
     "__version__",
+    "boundaries",
     "check",
 ]

@@ -70,6 +70,10 @@ class Finding:
     """Names that a repair needs. Not part of the public interface."""
     marks: Mapping[str, tuple[Location, ...]] = field(default_factory=dict, compare=False)
     """Places that a repair needs. Not part of the public interface."""
+    severity: Severity = "error"
+    """An error if a program in sight meets the failure, a warning if the code only holds the hazard."""
+    owner: str = field(default="", compare=False)
+    """The class in which it lies, if any. Not part of the public interface."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +89,25 @@ class FileProblem:
 
 
 @dataclass(frozen=True)
+class Unfollowed:
+    """A boundary that the analysis could not follow, so that silence says nothing of it."""
+
+    label: str
+    location: Location
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class CheckResult:
     findings: tuple[Finding, ...] = ()
     problems: tuple[FileProblem, ...] = ()
     files: tuple[Path, ...] = ()
     """The files that were named or lie under a named folder, less the excluded ones."""
+    boundaries_checked: int = 0
+    unfollowed: tuple[Unfollowed, ...] = ()
+    """The other boundaries."""
+    baselined: int = 0
+    """How many findings a baseline has hidden."""
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,12 @@ class Plugin:
             parse_from_config=True,
             help="Also report what is one edit from failing.",
         )
+        manager.add_option(
+            "--torchmp-min-severity",
+            default="",
+            parse_from_config=True,
+            help="warning, or error to leave warnings out. (Default: the project's setting, or warning)",
+        )
 
     @classmethod
     def parse_options(cls, options: Namespace) -> None:
@@ -76,6 +82,7 @@ class Plugin:
             start_methods=tuple(options.torchmp_start_method) or None,
             platforms=tuple(options.torchmp_platform) or None,
             strict=options.torchmp_strict or None,
+            min_severity=options.torchmp_min_severity or None,
             jobs=1,
         )
         named = filter(os.path.isdir, options.filenames or ["."])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 START_METHODS = ("fork", "forkserver", "spawn")
 PLATFORMS = ("linux", "macos", "windows")
+SEVERITIES = ("warning", "error")
 
 
 class SettingsError(ValueError):
@@ -39,3 +40,10 @@ class Settings:
     jobs: int | None = None
     config: Path | None = None
     """A TOML file to read in place of each project's `pyproject.toml`."""
+    collectives: tuple[str, ...] | None = None
+    """Dotted names of functions that every rank must call."""
+    min_severity: str | None = None
+    baseline: Path | None = None
+    """A file of known findings, which are left out."""
+    requires_python: str | None = None
+    """As under `[project]`, from where it is read."""

@@ -3,15 +3,20 @@
     === a name: --options      starts a case; its first file is main.py
     --- pkg/other.py           starts another file
     <<faulty||repaired>>       the difference between the program and its twin
-    # expect: TMP202           a finding of the faulty program on this line
+    # expect: TMP202           a finding of the faulty program on this line; a level may follow the code
 
 A case without `<<` has no twin. A file gets those of `USUAL_IMPORTS` that it uses and does not bind itself.
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
+from torchmp_lint import check
+from torchmp_lint.cli import check_options
+from torchmp_lint.cli.options import settings_from
 
 USUAL_IMPORTS = {
     "os": "import os",
@@ -55,17 +60,23 @@ def cases():
 
 
 @pytest.mark.parametrize(("program", "options"), list(cases()))
-def test_exactly_the_marked_lines_are_reported(write, places, program, options):
+def test_exactly_the_marked_lines_are_reported(write, program, options):
     files = {
         name: with_imports(text) if name.endswith(".py") else text
         for name, text in sections("---", f"--- main.py\n{program}")
     }
-    write(files)
+    root = write(files)
     expected = {
-        f"{name}:{number} {code}"
+        (name, number, code): level
         for name, text in files.items()
         for number, line in enumerate(text.splitlines(), start=1)
-        for code in line.partition("# expect:")[2].split()
+        for code, level in re.findall(r"(TMP\d+) ?(error|warning)?", line.partition("# expect:")[2])
     }
-    found = [re.sub(r":\d+: ", " ", place) for place in places("--no-cache", *options)]
-    assert sorted(found) == sorted(expected)
+    result = check([root], replace(settings_from(check_options.parse(options)), cache=False))
+    found = [
+        ((each.location.path.relative_to(root).as_posix(), each.location.line, each.code), each)
+        for each in result.findings
+    ]
+    assert result.problems == ()
+    assert sorted(place for place, _ in found) == sorted(expected)
+    assert [place for place, each in found if expected[place] not in ("", each.severity)] == []

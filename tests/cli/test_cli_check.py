@@ -18,7 +18,7 @@ ACROSS_FILES = ["data/collate.py:2:12: TMP202"]
 
 def test_a_clean_project_exits_0(project, cli):
     project({"a.py": "x = 1\n"})
-    assert cli() == cli("check", ".") == (0, "All checks passed (1 file).\n", "")
+    assert cli() == cli("check", ".") == (0, "All checks passed (1 file).\n0 boundaries checked.\n", "")
 
 
 def test_an_empty_folder_warns(project, cli):
@@ -37,7 +37,7 @@ def test_the_default_output_shows_both_ends_and_the_repair(project, cli, split_p
         "= help: ",
     ):
         assert part in outcome.out
-    assert "Found 1 finding in 1 file.\n1 fixable with --fix.\n" in outcome.out
+    assert "Found 1 finding in 1 file: 1 error.\n1 boundary checked.\n1 fixable with --fix.\n" in outcome.out
 
 
 @pytest.mark.parametrize("paths", [[], ["."], ["train.py"], ["data"], ["--", "train.py", "data"]])
@@ -163,7 +163,7 @@ def test_fix_writes_and_diff_does_not(project, cli, lambda_script):
     assert (shown.status, Path("a.py").read_text()) == (1, lambda_script)
     assert "\n+def " in shown.out
     assert "1 would be fixed" in shown.err
-    assert cli("--fix") == (0, "Found 1 finding (1 fixed, 0 remaining).\n", "")
+    assert cli("--fix") == (0, "Found 1 finding (1 fixed, 0 remaining).\n1 boundary checked.\n", "")
     assert "lambda" not in Path("a.py").read_text()
     assert cli("--diff")[:2] == (0, "")
 

@@ -41,9 +41,9 @@ def program(project):
 
 @pytest.fixture
 def fix_here():
-    def run_fix(*paths, unsafe=False, write=True, overlays=None, keep=None, **settings):
+    def run_fix(*paths, unsafe=False, write=True, overlays=None, **settings):
         settings = Settings(cache=False, jobs=1, **settings)
-        result = fix(paths or ["."], settings, unsafe=unsafe, write=write, overlays=overlays, keep=keep)
+        result = fix(paths or ["."], settings, unsafe=unsafe, write=write, overlays=overlays)
         assert not [problem for problem in result.remaining.problems if problem.is_internal]
         return result
 

@@ -6,13 +6,14 @@ import errno
 import json
 import os
 import stat
-from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from torchmp_lint import check
+from torchmp_lint.engine.baseline import write_baseline
 from torchmp_lint.fixes import mark_fixable, session
 
 SCRIPT = """\
@@ -224,7 +225,8 @@ def test_silenced_findings_are_not_touched(project, fix_here):
     text = GUARDED.replace("print", "lambda: 1").replace("start()", "start()  # noqa: TMP202")
     path = project({"main.py": text + "    mp.Process(target=lambda: 2).start()\n"}) / "main.py"
     assert fix_here(ignore=("TMP202",)).changes == ()
-    assert fix_here(keep=lambda result: replace(result, findings=())).changes == ()
+    write_baseline(Path("known.json"), check(["."]))
+    assert fix_here(baseline=Path("known.json")).changes == ()
     assert len(fix_here().fixed) == 1
     assert "lambda: 1" in path.read_text() and "lambda: 2" not in path.read_text()
 

@@ -51,7 +51,7 @@ def sarif_run(*findings, **options):
 
 def test_full():
     assert render("full", FINDING).split("\n") == [
-        "TMP202 lambda-crosses-process: this lambda is pickled",
+        "error TMP202 lambda-crosses-process: this lambda is pickled",
         "  --> data/a.py:14:14",
         "   |",
         "14 |     return f(lambda x: x)",
@@ -147,9 +147,7 @@ def test_sarif_keeps_source_text_from_becoming_a_link_or_placeholder():
 
 def test_sarif_fingerprints_survive_a_move_and_tell_twins_apart():
     def fingerprints(*findings):
-        return [
-            item["partialFingerprints"]["primaryLocationLineHash"] for item in sarif_run(*findings)["results"]
-        ]
+        return [item["partialFingerprints"]["torchmpLint/v1"] for item in sarif_run(*findings)["results"]]
 
     assert fingerprints(FINDING) == fingerprints(at(line=90, line_text="return f(lambda x: x)"))
     assert len(set(fingerprints(FINDING, at(line=15), at(line_text="other"), at(path=ROOT / "b.py")))) == 4
@@ -164,9 +162,12 @@ def test_statistics():
 def test_the_summary_counts_fixes():
     result = CheckResult((FINDING, replace(FINDING, fix="unsafe"), replace(FINDING, fix=None)))
     assert summary.render(result, PLAIN) == (
-        "Found 3 findings in 1 file.\n1 fixable with --fix; 1 more fixable with --fix --unsafe-fixes.\n"
+        "Found 3 findings in 1 file: 3 errors.\n0 boundaries checked.\n"
+        "1 fixable with --fix; 1 more fixable with --fix --unsafe-fixes.\n"
     )
-    assert summary.render(CheckResult(), PLAIN, fixed=2) == "Found 2 findings (2 fixed, 0 remaining).\n"
+    assert summary.render(CheckResult(), PLAIN, fixed=2).startswith(
+        "Found 2 findings (2 fixed, 0 remaining).\n"
+    )
 
 
 def test_the_summary_says_what_cannot_happen_here():
@@ -193,6 +194,7 @@ def test_the_tree_of_boundaries():
         "    └── `build` was not followed",
         "",
         "1 boundary, reached from 1 entry.",
+        '1 could not be followed; see "lost track" above.',
     ]
     assert boundaries.render(entries, Context(ROOT, unicode=False)).isascii()
 

@@ -92,7 +92,7 @@ class Policy:
 
     def is_entry(self, candidate: Candidate, *, strict: bool) -> bool:
         # The one stated limit: tests come by the hundred, and the code that they call is an entry anyway.
-        if not candidate.is_in_test_suite or candidate.entry.kind == "class":
+        if not candidate.is_in_test_suite or candidate.entry.kind not in ("function", "method"):
             return True
         has_workers = candidate.direct & Effect.LOADS and candidate.sets_loader_options
         return bool(has_workers or candidate.direct & Effect.STARTS)

@@ -7,7 +7,7 @@ import sys
 from torchmp_lint import engine
 from torchmp_lint.cli import WRONG_CALL_OR_CRASH, terminal
 from torchmp_lint.cli.options import Parser, add_project_options, settings_from
-from torchmp_lint.report.boundaries import render
+from torchmp_lint.report.boundaries import render, render_json
 from torchmp_lint.report.summary import render_problems
 
 
@@ -19,10 +19,13 @@ def run(argv: list[str]) -> int:
         "and where the analysis lost track.",
     )
     parser.add_argument("paths", nargs="*", metavar="PATH", help="files or folders (default: .)")
+    parser.add_argument("--output-format", choices=("full", "json"), default="full", help="default: full")
     add_project_options(parser)
     options = parser.parse(argv, "paths")
     context = terminal.context_for(sys.stdout, options.color)
     reports, problems = engine.Checker().boundaries(options.paths or ["."], settings_from(options))
-    terminal.write(sys.stdout, render(reports, context))
+    terminal.write(
+        sys.stdout, render_json(reports) if options.output_format == "json" else render(reports, context)
+    )
     terminal.write(sys.stderr, render_problems(problems, terminal.context_for(sys.stderr, options.color)))
     return WRONG_CALL_OR_CRASH if any(problem.is_internal for problem in problems) else 0

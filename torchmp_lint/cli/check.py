@@ -13,7 +13,8 @@ from torchmp_lint import engine, report
 from torchmp_lint.cli import WRONG_CALL_OR_CRASH, check_options, terminal
 from torchmp_lint.cli.options import settings_from
 from torchmp_lint.engine.config import resolve_settings
-from torchmp_lint.finding import CheckResult, FileProblem
+from torchmp_lint.engine.environments import defaults
+from torchmp_lint.finding import CheckResult, Environment, FileProblem
 from torchmp_lint.report import summary
 from torchmp_lint.report.context import Context, RuleText
 from torchmp_lint.report.text import counted, printable
@@ -39,13 +40,7 @@ class _Job:
         self.paths: list[str | Path] = options.paths or ["."]
         self.overlays: dict[Path, str] = {}
         self.input = b""
-        self.baselined = 0
         self.crashed = False
-        self.baseline = None
-        if options.baseline and not options.write_baseline:
-            from torchmp_lint.engine.baseline import Baseline
-
-            self.baseline = Baseline.read(options.baseline)
 
     def execute(self) -> bool:
         """Whether there is anything to object to."""
@@ -59,11 +54,14 @@ class _Job:
         checker = engine.Checker()
         with terminal.progress() as progress:
             result = checker.check(
-                self.paths, self.settings, overlays=self.overlays or None, progress=progress
+                self.paths,
+                self.settings,
+                overlays=self.overlays or None,
+                progress=progress,
+                unfiltered=bool(options.write_baseline),
             )
         if options.write_baseline:
             return self._write_baseline(result)
-        result = self._only_new(result)
         if result.findings and self._shows_fixes():
             from torchmp_lint import fixes
 
@@ -82,11 +80,6 @@ class _Job:
             return FileProblem(path, str(error))
         return None
 
-    def _only_new(self, result: CheckResult) -> CheckResult:
-        new = self.baseline.new_in(result) if self.baseline else result
-        self.baselined = max(self.baselined, len(result.findings) - len(new.findings))
-        return new
-
     def _shows_fixes(self) -> bool:
         if self.options.statistics:
             return False
@@ -103,7 +96,6 @@ class _Job:
             unsafe=options.unsafe_fixes,
             write=not (options.diff or options.reads_input),
             overlays=self.overlays or None,
-            keep=self._only_new if self.baseline else None,
         )
         if options.diff:
             self._show_diff("".join(change.diff for change in outcome.changes))
@@ -172,8 +164,7 @@ class _Job:
             terminal.context_for(stream, options.color),
             fixed=fixed,
             written=not options.diff,
-            baselined=self.baselined,
-            machine=None if self._chose_environment(result) else summary.this_machine(),
+            machine=self._own_environment(result),
         )
         terminal.write(stream, text)
 
@@ -181,11 +172,18 @@ class _Job:
         self.crashed = any(problem.is_internal for problem in result.problems)
         terminal.write(sys.stderr, summary.render_problems(result.problems, self.errors))
 
-    def _chose_environment(self, result: CheckResult) -> bool:
-        """Whoever has said where the code runs needs no advice on how to say it."""
+    def _own_environment(self, result: CheckResult) -> Environment | None:
+        """What the code gets on this machine. Whoever has said where it runs needs no advice on that."""
         roots = set(map(project_root, {finding.location.path.parent for finding in result.findings}))
-        chosen = (resolve_settings(root, self.settings) for root in roots)
-        return all(settings.start_methods or settings.platforms for settings in chosen)
+        chosen = [resolve_settings(root, self.settings) for root in roots]
+        if all(settings.start_methods or settings.platforms for settings in chosen):
+            return None
+        # The linter may run on another Python than the project needs, and then that one's default counts.
+        own = summary.this_machine()
+        shared = [each for each in defaults(chosen[0]) if all(each in defaults(other) for other in chosen)]
+        return (
+            own if own in shared else next((each for each in shared if each.platform == own.platform), None)
+        )
 
 
 def _for_code_host(context: Context) -> Context:

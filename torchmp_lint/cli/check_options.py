@@ -54,6 +54,7 @@ def _parser() -> Parser:
     add("--ignore", "--extend-ignore", action="append", metavar="RULES", help="do not run these")
     add("--per-file-ignores", action="append", metavar="PATTERN:RULES", help="drop these in matching files")
     add("--strict", action="store_true", default=None, help="also report what is one edit from failing")
+    add("--min-severity", metavar="LEVEL", help="warning (the default), or error to leave warnings out")
 
     add = parser.add_argument_group("fixes").add_argument
     add("--fix", action="store_true", help="apply the safe fixes")

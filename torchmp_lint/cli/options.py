@@ -94,6 +94,8 @@ def settings_from(options: argparse.Namespace) -> Settings:
             cache=False if options.no_cache else None,
             jobs=options.jobs,
             config=options.config,
+            min_severity=getattr(options, "min_severity", None),
+            baseline=getattr(options, "baseline", None),
         )
     )
 

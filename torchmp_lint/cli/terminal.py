@@ -40,7 +40,16 @@ def context_for(stream: TextIO | None, colour: str = "auto") -> Context:
     except FileNotFoundError:
         raise SettingsError("the working directory no longer exists") from None
     encoding = getattr(stream, "encoding", None) or ""
-    return Context(folder, colour=_wants_colour(stream, colour), unicode=encoding.lower().startswith("utf"))
+    is_unicode = encoding.lower().startswith("utf")
+    return Context(folder, _wants_colour(stream, colour), is_unicode, width=_columns(stream))
+
+
+def _columns(stream: TextIO | None) -> int:
+    if stream is None or not is_terminal(stream):
+        return 0
+    import shutil
+
+    return shutil.get_terminal_size().columns
 
 
 def write(stream: TextIO | None, content: str | bytes) -> None:

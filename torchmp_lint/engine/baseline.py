@@ -78,7 +78,11 @@ class Baseline:
                     unused[identity] -= 1
                     same_message[identity, entry.message] -= exact
                     del entries[index]
-        return replace(result, findings=tuple(result.findings[index] for index in entries))
+        return replace(
+            result,
+            findings=tuple(result.findings[index] for index in entries),
+            baselined=len(result.findings) - len(entries),
+        )
 
     def _updated(self, result: CheckResult) -> list[_Entry]:
         checked = {*result.files, *(finding.location.path for finding in result.findings)}

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from torchmp_lint.analysis.core.events import Action, Boundary, Parcel, Reason, Send, Start
-from torchmp_lint.analysis.core.values import Function, Instance, Tensor, Unknown, instances
+from torchmp_lint.analysis.core.events import Action, Boundary, Parcel, Reason, Send, Skip, Start
+from torchmp_lint.analysis.core.values import FOREIGN, SKIPPED, Function, Instance, Tensor, Unknown, instances
 from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.engine.results import Place, StoredBoundary
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.knowledge.effects import BOUNDARY, Effect
 from torchmp_lint.syntax.places import NOWHERE, Site
 
 _MOST_CROSSINGS = 30
 _MOST_SKIPS = 8
+_MAY_FAIL_IN_A_CHILD = int(Effect.CUDA | Effect.EXONERATES)
 _CODE_ROUTES = ("dataset", "collate_fn", "worker_init_fn", "target", "fn", "function", "initializer")
 
 
@@ -35,14 +38,14 @@ class BoundaryNotes:
         # Those that may have hidden the most come first.
         for skip in sorted(program.skips, key=lambda skip: -skip.effects.bit_count()):
             if skip.reason not in (Reason.REPEAT, Reason.RECURSION):  # their code was followed before
-                subject = skip.subject if skip.reason is Reason.ENVIRONMENT else f"`{skip.subject}`"
-                self._skips.setdefault(f"{subject} was not followed: {skip.reason.value}", skip.site)
+                self._skips.setdefault(_skipped(skip), skip.site)
 
-    def boundaries(self) -> list[StoredBoundary]:
+    def boundaries(self, with_span: Callable[[Site], Place]) -> list[StoredBoundary]:
+        """Every check shows those that were not followed, so their spans are worked out now."""
         return [
             StoredBoundary(
                 label=seen.label,
-                place=list(site),
+                place=with_span(site) if seen.lost else list(site),
                 methods=list(seen.methods),
                 crossings=_listed(seen.crossings, _MOST_CROSSINGS),
                 lost=_listed(seen.lost, _MOST_CROSSINGS),
@@ -61,10 +64,8 @@ def _collect(program: Program, seen: dict[Site, _Seen]) -> None:
             label = f"loader with num_workers={boundary.workers or 'unknown'}"
         found = seen.setdefault(boundary.site, _Seen(label))
         for parcel in parcels:
-            if isinstance(parcel.value, Unknown) and (
-                parcel.route in _CODE_ROUTES or parcel.route.endswith("transform")
-            ):
-                found.lost[f"{parcel.route} is unknown"] = parcel.slot.target if parcel.slot else None
+            if reason := _why_lost(parcel):
+                found.lost[reason] = parcel.slot.target if parcel.slot else None
             found.crossings.update(_describe(parcel))
         return found
 
@@ -73,12 +74,45 @@ def _collect(program: Program, seen: dict[Site, _Seen]) -> None:
         found.methods[start.method or "unknown"] = None
         if not start.method:
             found.lost["the start method is unknown"] = start.chosen_at
+        for skip in program.skips:
+            if skip.process is start.child and skip.effects & _MAY_FAIL_IN_A_CHILD:
+                found.lost[_skipped(skip)] = skip.site
     for send in program.events(Send):
         if send.purpose in ("task", "item"):
             record(send.boundary, send.parcels)
     for signal in program.signals(Action.LOADER):
         for loader in instances(signal.subject):
             seen.setdefault(loader.site, _Seen("loader without workers"))
+    for signal in program.signals(Action.REPLICATE):
+        found = seen.setdefault(signal.site, _Seen("DataParallel"))
+        if not instances(signal.subject):
+            found.lost["the model is unknown"] = None
+    for skip in program.skips:
+        if skip.effects & BOUNDARY or skip.reason is Reason.SIZE:
+            seen.setdefault(skip.site, _Seen("possible boundary")).lost[_skipped(skip)] = None
+
+
+def _skipped(skip: Skip) -> str:
+    subject = skip.subject if skip.reason is Reason.ENVIRONMENT else f"`{skip.subject}`"
+    return f"{subject} was not followed: {skip.reason.value}"
+
+
+def _why_lost(parcel: Parcel) -> str:
+    value, route = parcel.value, parcel.route
+    if isinstance(value, Instance):
+        if value.notes.half_built:
+            return f"{route} was only partly built: a call in its constructor was not followed"
+        is_guessed = value.fact is not None and value.fact.name == "unknown.dataset"
+        return f"{route} is of an unknown class" if is_guessed else ""
+    if not isinstance(value, Unknown):
+        return ""
+    if value.traits & SKIPPED:
+        return f"{route} comes from a call that was not followed"
+    # A library's own transforms are unknown values too, and hold nothing of the project's.
+    is_given_transform = value.traits & FOREIGN and suggests("transform", route.rpartition(".")[2])
+    if route in _CODE_ROUTES or is_given_transform:
+        return f"{route} is unknown" + (": its caller is out of sight" if value.traits & FOREIGN else "")
+    return ""
 
 
 def _describe(parcel: Parcel) -> Iterator[tuple[str, Site | None]]:

@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from torchmp_lint.engine import cache, queries, workers
+from torchmp_lint.engine.boundary_reports import coverage, entry_reports
 from torchmp_lint.engine.config import resolve_settings
 from torchmp_lint.engine.database import Database, taught
 from torchmp_lint.engine.deep_stack import on_deep_stack
 from torchmp_lint.engine.environments import environments, windows_matters
 from torchmp_lint.engine.memo import Memo
 from torchmp_lint.engine.queries import Progress
+from torchmp_lint.engine.reported import problems_in, reported_findings
 from torchmp_lint.engine.results import FileResult, Standing
-from torchmp_lint.engine.selection import is_ignored_in
 from torchmp_lint.engine.tree import content_digest
-from torchmp_lint.finding import CheckResult, EntryReport, FileProblem, Finding, Location
+from torchmp_lint.finding import CheckResult, EntryReport, FileProblem, Finding
 from torchmp_lint.settings import Settings
 from torchmp_lint.source.file import SourceError, read_source, source_from_text
-from torchmp_lint.source.noqa import is_silenced
 from torchmp_lint.source.project import Project, find_projects, project_root
 
 if TYPE_CHECKING:
     from torchmp_lint.analysis.policy import Policy
+    from torchmp_lint.engine.baseline import Baseline
 
 _Request = tuple[Database, Collection[str]]
 """A project, and the files in it that were named."""
+
+
+class _Filters(NamedTuple):
+    own_noqa: bool
+    """Whether a `noqa` on a finding's own line applies."""
+    settings: bool
+    """Whether the baseline and `min-severity` do."""
 
 
 def check(
@@ -69,9 +76,15 @@ class Checker:
         *,
         overlays: Mapping[Path, str] | None = None,
         progress: Progress | None = None,
+        unfiltered: bool = False,
     ) -> CheckResult:
+        """As `check`. With `unfiltered`, neither the baseline nor `min-severity` hides a finding."""
         databases = self._open(paths, settings or Settings(), overlays or {})
-        return _check([(each, each.project.named) for each in databases], progress, honour_own_noqa=True)
+        return _check(
+            [(each, each.project.named) for each in databases],
+            progress,
+            _Filters(own_noqa=True, settings=not unfiltered),
+        )
 
     @workers.collecting_by_hand()
     def check_text(self, path: Path, text: str, settings: Settings) -> CheckResult:
@@ -91,21 +104,19 @@ class Checker:
             file = next(iter(database.project.named))
             if not database.tree.overlays:
                 self._unchanged[root, settings] = database
-        return _check([(database, {file})], None, honour_own_noqa=False)
+        return _check([(database, {file})], None, _Filters(own_noqa=False, settings=True))
 
     @workers.collecting_by_hand()
     def boundaries(
         self, paths: Iterable[str | Path], settings: Settings | None = None
     ) -> tuple[list[EntryReport], list[FileProblem]]:
-        from torchmp_lint.engine.boundary_reports import entry_reports
-
         requests = [(each, each.project.named) for each in self._open(paths, settings or Settings(), {})]
         reports: list[EntryReport] = []
         problems: list[FileProblem] = []
         for (database, named), results in zip(requests, _results(requests, None), strict=True):
             found = entry_reports(database.files, Standing(database.plan, results), named)
             on_deep_stack(partial(reports.extend, found))
-            problems += _problems(database, results, named)
+            problems += problems_in(database, results, named)
         return reports, _in_order(problems)
 
     def _open(
@@ -155,86 +166,51 @@ def _results(requests: Sequence[_Request], progress: Progress | None) -> list[di
     return results
 
 
-def _check(requests: Sequence[_Request], progress: Progress | None, *, honour_own_noqa: bool) -> CheckResult:
-    findings: list[Finding] = []
-    problems: list[FileProblem] = []
+def _check(requests: Sequence[_Request], progress: Progress | None, filters: _Filters) -> CheckResult:
+    # A missing baseline is a wrong setting, so it is read before the work.
+    paths = {database.project.settings.baseline for database, _ in requests if filters.settings}
+    baselines = {path: _read_baseline(path) for path in paths if path}
+    parts = []
     for (database, named), results in zip(requests, _results(requests, progress), strict=True):
-        on_deep_stack(partial(findings.extend, _findings(database, results, named, honour_own_noqa)))
-        problems += _problems(database, results, named)
+        part = on_deep_stack(partial(_result, database, results, named, filters))
+        path = database.project.settings.baseline
+        parts.append(baselines[path].new_in(part) if path in baselines and path else part)
     return CheckResult(
-        tuple(sorted(findings, key=lambda finding: (finding.location.order, finding.code))),
-        tuple(_in_order(problems)),
-        tuple(database.project.root / file for database, named in requests for file in sorted(named)),
+        tuple(sorted((f for part in parts for f in part.findings), key=_finding_order)),
+        tuple(_in_order(problem for part in parts for problem in part.problems)),
+        tuple(file for part in parts for file in part.files),
+        sum(part.boundaries_checked for part in parts),
+        tuple(sorted((u for part in parts for u in part.unfollowed), key=lambda each: each.location.order)),
+        sum(part.baselined for part in parts),
     )
+
+
+def _read_baseline(path: Path) -> Baseline:
+    from torchmp_lint.engine.baseline import Baseline
+
+    return Baseline.read(path)
+
+
+def _result(
+    database: Database, results: Mapping[str, FileResult], named: Collection[str], filters: _Filters
+) -> CheckResult:
+    standing = Standing(database.plan, results)
+    findings = reported_findings(database, standing, named, honour_own_noqa=filters.own_noqa)
+    if filters.settings and database.project.settings.min_severity == "error":
+        findings = [finding for finding in findings if finding.severity == "error"]
+    checked, unfollowed = coverage(database.files, standing, named)
+    return CheckResult(
+        tuple(sorted(findings, key=_finding_order)),
+        tuple(problems_in(database, results, named)),
+        tuple(database.project.root / file for file in sorted(named)),
+        checked,
+        tuple(unfollowed),
+    )
+
+
+def _finding_order(finding: Finding) -> tuple[object, str]:
+    return finding.location.order, finding.code
 
 
 def _in_order(problems: Iterable[FileProblem]) -> list[FileProblem]:
     return sorted(set(problems), key=lambda problem: (str(problem.path), problem.cell or 0, problem.message))
-
-
-def _findings(
-    database: Database, results: Mapping[str, FileResult], named: Collection[str], honour_own_noqa: bool
-) -> Iterator[Finding]:
-    root, settings = database.project.root, database.project.settings
-
-    def name_of(location: Location) -> str:
-        return location.path.relative_to(root).as_posix()
-
-    def has_noqa(finding: Finding, location: Location) -> bool:
-        source = database.files.parsed(name_of(location)).source
-        return is_silenced(source, location, finding.code, finding.name)
-
-    merged: dict[tuple[str, Location], Finding] = {}
-    for finding in Standing(database.plan, results).findings(database.files):
-        anchors = [related.location for related in finding.related if related.role != "step"]
-        file = name_of(finding.location)
-        if finding.code not in (settings.select or ()) or is_ignored_in(settings, file, finding.code):
-            continue
-        if not any(name_of(location) in named for location in (finding.location, *anchors)):
-            continue
-        checked = [finding.location] if honour_own_noqa else []
-        others = [at for at in anchors if honour_own_noqa or at.order[:3] != finding.location.order[:3]]
-        if not any(has_noqa(finding, location) for location in checked + others):
-            key = finding.code, finding.location
-            merged[key] = _merge(merged[key], finding) if key in merged else finding
-    yield from merged.values()
-
-
-def _merge(first: Finding, second: Finding) -> Finding:
-    """One cause met by two entries. A repair must suit both, so it gets all places and the safer hints."""
-    marks = {
-        role: tuple(dict.fromkeys((*first.marks.get(role, ()), *second.marks.get(role, ()))))
-        for role in {**first.marks, **second.marks}
-    }
-    hints = dict(first.hints)
-    for name, words in second.hints.items():
-        if name == "child_globals":
-            hints[name] = tuple(sorted({*hints.get(name, ()), *words}))
-        elif words == ("no",):
-            hints[name] = words
-    wider = second if len(second.environments) > len(first.environments) else first
-    return replace(
-        wider,
-        environments=tuple(dict.fromkeys(wider.environments + first.environments + second.environments)),
-        hints=hints,
-        marks=marks,
-    )
-
-
-def _problems(
-    database: Database, results: Mapping[str, FileResult], named: Collection[str]
-) -> Iterator[FileProblem]:
-    """An internal error counts wherever it was met, because it may have cost a finding in a named file."""
-    root = database.project.root
-    yield from database.project.problems
-    for file in database.plan:
-        state = database.files.state(file)
-        if state.is_internal or (state.problem and file in named and database.tree.seems_to_matter(file)):
-            yield FileProblem(root / file, state.problem, state.is_internal)
-        if file in named:
-            yield from (FileProblem(root / file, text, cell=int(n)) for n, text in state.broken_cells.items())
-    for file, result in results.items():
-        yield from (FileProblem(root / file, failure, is_internal=True) for failure in result.failures)
-        for name, text in result.problems.items():
-            if (name in named or file in named) and not database.files.state(name).is_internal:
-                yield FileProblem(root / name, text)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from torchmp_lint.engine.selection import adjusted, codes_for, selected_codes, unknown
-from torchmp_lint.settings import PLATFORMS, START_METHODS, Settings, SettingsError
+from torchmp_lint.settings import PLATFORMS, SEVERITIES, START_METHODS, Settings, SettingsError
 from torchmp_lint.source.file import SourceError, read_bytes
 
 _TABLE = re.compile(r"torchmp[-_]?lint", re.IGNORECASE)
@@ -22,7 +22,7 @@ _KEY_ALIASES = {
     "extend-ignore": "ignore",
 }
 _PLATFORM_ALIASES = {"darwin": "macos", "mac": "macos", "osx": "macos", "win32": "windows", "win": "windows"}
-_ADDITIVE = ("exclude", "launchers", "loaders", "dataset_bases", "module_bases", "unpicklable")
+_ADDITIVE = ("exclude", "launchers", "loaders", "dataset_bases", "module_bases", "unpicklable", "collectives")
 
 
 def resolve_settings(root: Path, given: Settings) -> Settings:
@@ -32,6 +32,7 @@ def resolve_settings(root: Path, given: Settings) -> Settings:
     """
     given = validated(given)
     stored = _read(given.config, is_named=True) if given.config else _read(root / "pyproject.toml")
+    stored = replace(stored, requires_python=_required_python(root / "pyproject.toml"))
     values = _values(stored) | _values(given)
     for name in _ADDITIVE:
         if name in values:
@@ -49,7 +50,7 @@ def validated(settings: Settings) -> Settings:
     """The same settings in their one spelling. A wrong value raises `SettingsError`."""
     values = _values(settings)
     for name, value in values.items():
-        if name != "config":
+        if name not in ("config", "requires_python"):
             values[name] = _READERS[key := name.replace("_", "-")](key, value)
     return Settings(**values)
 
@@ -58,15 +59,32 @@ def _read(path: Path, *, is_named: bool = False) -> Settings:
     if not is_named and not path.exists():
         return Settings()
     try:
-        data = read_bytes(Path(path))
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+        text = _text_of(path)
         # Someone else's pyproject.toml need not even be valid, and most have nothing for us.
         if not is_named and "torchmp" not in text.lower():
             return Settings()
-        return _from_table(_our_table(_parse_toml(text), is_named and Path(path).name != "pyproject.toml"))
+        table = _our_table(_parse_toml(text), is_named and Path(path).name != "pyproject.toml")
+        settings = _from_table(table)
     except (SourceError, SettingsError) as error:
         raise SettingsError(f"{path}: {error}") from None
+    return replace(settings, baseline=settings.baseline and Path(path).parent / settings.baseline)
+
+
+def _required_python(path: Path) -> str | None:
+    """The file is the project's packaging tool's to complain of, so a broken one requires nothing."""
+    try:
+        text = _text_of(path)
+        project = _parse_toml(text).get("project") if "requires-python" in text else None
+    except (SourceError, SettingsError):
+        return None
+    required = project.get("requires-python") if isinstance(project, dict) else None
+    return required if isinstance(required, str) else None
+
+
+def _text_of(path: Path) -> str:
+    data = read_bytes(Path(path))
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
@@ -172,6 +190,20 @@ def _flag(key: str, value: object) -> bool:
     return value
 
 
+def _severity(key: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise SettingsError(f"`{key}` must be one of {', '.join(SEVERITIES)}, not {value!r}")
+    if value.strip().lower() not in SEVERITIES:
+        raise unknown("severity", value, SEVERITIES)
+    return value.strip().lower()
+
+
+def _path(key: str, value: object) -> Path:
+    if not isinstance(value, str | Path) or not str(value).strip():
+        raise SettingsError(f"`{key}` must be the path of a file, not {value!r}")
+    return Path(value)
+
+
 def _count(key: str, value: object) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or value < 1:
         raise SettingsError(f"`{key}` must be a whole number of 1 or more, not {value!r}")
@@ -193,6 +225,9 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "dataset-bases": _dotted_names,
     "module-bases": _dotted_names,
     "unpicklable": _dotted_names,
+    "collectives": _dotted_names,
+    "min-severity": _severity,
+    "baseline": _path,
     "cache": _flag,
     "jobs": _count,
 }

@@ -211,6 +211,7 @@ def taught(settings: Settings) -> dict[str, tuple[str, ...]]:
     """The names in users' settings, by the known name that each behaves as."""
     return {
         "settings.launcher": settings.launchers or (),
+        "settings.collective": settings.collectives or (),
         "settings.unpicklable": settings.unpicklable or (),
         "torch.utils.data.DataLoader": settings.loaders or (),
         "torch.utils.data.Dataset": settings.dataset_bases or (),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection
 
+from torchmp_lint.engine.python_versions import linux_defaults
 from torchmp_lint.finding import Environment
 from torchmp_lint.settings import PLATFORMS, START_METHODS, Settings, SettingsError
 
@@ -16,10 +17,16 @@ _DEFAULTS = {
 }
 
 
+def defaults(settings: Settings) -> list[Environment]:
+    """Those that the project's versions of Python allow."""
+    on_linux = linux_defaults(settings.requires_python)
+    return [each for each in _DEFAULTS if each.platform != "linux" or each.start_method in on_linux]
+
+
 def environments(settings: Settings) -> list[Environment]:
     platforms, methods = settings.platforms or PLATFORMS, settings.start_methods or START_METHODS
     chosen = [
-        default for default in _DEFAULTS if default.platform in platforms and default.start_method in methods
+        each for each in defaults(settings) if each.platform in platforms and each.start_method in methods
     ]
     # A method that was asked for by name is checked even where it is not the default.
     for method in settings.start_methods or ():

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from torchmp_lint.engine.files import Files
 from torchmp_lint.finding import Environment, Finding, Location, Related
 from torchmp_lint.project.plan import FilePlan
-from torchmp_lint.syntax.places import NOWHERE, TOP_LEVEL
+from torchmp_lint.syntax.places import NOWHERE, TOP_LEVEL, owner_of
 
 Place = list[Any]
 """A site's three fields, and perhaps its span within the chunk. Neither changes when other code moves."""
@@ -62,10 +62,11 @@ def locate(files: Files, place: Place) -> Location:
 
 
 def _decode_finding(files: Files, data: dict[str, Any]) -> Finding:
-    location = locate(files, data["location"])
+    location, (file, chunk, *_) = locate(files, data["location"]), data["location"]
     related = (Related(locate(files, place), message, role) for place, message, role in data["related"])
     decoded: dict[str, Any] = {
         "location": location,
+        "owner": chunk if files.index(file).definitions[chunk].kind == "class" else owner_of(chunk),
         "related": tuple(
             each for each in related if each.role != "step" or each.location.order[:3] != location.order[:3]
         ),
@@ -87,6 +88,11 @@ class Standing:
     def __init__(self, plan: Mapping[str, FilePlan], results: Mapping[str, FileResult]) -> None:
         self._plan = plan
         self.entries = [(file, entry) for file in sorted(results) for entry in results[file].entries]
+        self._runners: dict[str, list[tuple[str, EntryResult]]] = {}
+        """The entries that ran something in each file."""
+        for pair in self.entries:
+            for file in pair[1]["covers"]:
+                self._runners.setdefault(file, []).append(pair)
 
     def findings(self, files: Files) -> Iterator[Finding]:
         for file, entry in self.entries:
@@ -104,19 +110,21 @@ class Standing:
         """The entries that run this one's code, and so speak in its place."""
         return [
             other
-            for other_file, other in self._speakers(file)
+            for other_file, other in self._speakers(file, self._runners.get(file, ()))
             if other["kind"] != "smoke test" and _replaces(other_file, other, file, entry)
         ]
 
-    def _speakers(self, file: str) -> Iterator[tuple[str, EntryResult]]:
-        for other_file, other in self.entries:
+    def _speakers(
+        self, file: str, entries: Iterable[tuple[str, EntryResult]]
+    ) -> Iterator[tuple[str, EntryResult]]:
+        for other_file, other in entries:
             folder = self._plan[other_file].speaks_for
             if folder is not None and file.startswith(folder):
                 yield other_file, other
 
     def _facts_for(self, file: str) -> set[str]:
         facts: set[str] = set()
-        for other_file, other in self._speakers(file):
+        for other_file, other in self._speakers(file, self.entries):
             if other["kind"] != "smoke test":
                 facts.update(other["facts"], other["pins"])
             elif not self._plan[other_file].importers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from torchmp_lint.analysis.core.events import Reason
@@ -98,7 +99,7 @@ def _analyse_entry(
         asked_default = Aspect.START_METHOD in machine.host.consulted
         for rule, hazard in hazards:
             _, first, methods = found.setdefault((rule.code, hazard.site), (rule, hazard, {}))
-            if first.unless and not hazard.unless:
+            if _weight(hazard) > _weight(first):
                 found[rule.code, hazard.site] = rule, hazard, methods
             follows_default = hazard.method == alike[0].start_method and asked_default
             for environment in alike:
@@ -122,9 +123,14 @@ def _analyse_entry(
             StoredFinding(finding=_finding(database, *parts), unless=_excuses(entry, *parts[1:]))
             for parts in found.values()
         ],
-        boundaries=notes.boundaries(),
+        boundaries=notes.boundaries(partial(_place, database)),
         skips=notes.skips(),
     ), executed
+
+
+def _weight(hazard: Hazard) -> tuple[bool, bool]:
+    """Of several hazards in one place, the surest words the finding."""
+    return hazard.severity == "error", not hazard.unless
 
 
 def _excuses(entry: Entry, hazard: Hazard, methods: Methods) -> list[str]:
@@ -136,14 +142,16 @@ def _excuses(entry: Entry, hazard: Hazard, methods: Methods) -> list[str]:
     return excuses
 
 
-def _finding(database: Database, rule: Rule, hazard: Hazard, methods: Methods) -> dict[str, Any]:
-    def place(site: Site) -> Place:
-        """With its span, so that showing a cached finding needs no parser."""
-        if site.at == NOWHERE:
-            return list(site)
-        database.block(site.file, site.chunk)  # the span depends on this code
-        return [*site, *database.files.parsed(site.file).span(site.chunk, site.at)]
+def _place(database: Database, site: Site) -> Place:
+    """With its span, so that showing a cached result needs no parser."""
+    if site.at == NOWHERE:
+        return list(site)
+    database.block(site.file, site.chunk)  # the span depends on this code
+    return [*site, *database.files.parsed(site.file).span(site.chunk, site.at)]
 
+
+def _finding(database: Database, rule: Rule, hazard: Hazard, methods: Methods) -> dict[str, Any]:
+    place = partial(_place, database)
     notes = (
         note for note in dict.fromkeys(hazard.notes) if note.site != hazard.site and note.site.at != NOWHERE
     )
@@ -160,5 +168,6 @@ def _finding(database: Database, rule: Rule, hazard: Hazard, methods: Methods) -
         "help": hazard.help or rule.repair,
         "environments": list(methods),
         "hints": hazard.hints,
+        "severity": hazard.severity,
         "marks": {role: list(map(place, sites)) for role, sites in hazard.marks.items()},
     }

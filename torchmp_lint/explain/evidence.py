@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchmp_lint.engine import check
+from torchmp_lint.engine import Checker
 from torchmp_lint.explain.diagnosis import squeeze
 from torchmp_lint.finding import Finding
 from torchmp_lint.rules import load_rule
@@ -27,7 +27,7 @@ def findings_behind(text: str, files: Sequence[Path], codes: Sequence[str]) -> l
         code for code in codes if not load_rule(code).profile.needs_windows or _FROM_WINDOWS.search(text)
     )
     settings = Settings(select=select, start_methods=START_METHODS, platforms=PLATFORMS)
-    findings = check([*dict.fromkeys(roots), *files], settings).findings
+    findings = Checker().check([*dict.fromkeys(roots), *files], settings, unfiltered=True).findings
     squeezed = squeeze(text)
 
     def closeness(finding: Finding) -> tuple[bool, bool]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,16 +23,14 @@ def fix(
     unsafe: bool,
     write: bool,
     overlays: Mapping[Path, str] | None = None,
-    keep: Callable[[CheckResult], CheckResult] | None = None,
 ) -> FixResult:
-    """`keep` drops the findings that are neither fixed nor reported. Overlaid files are never written."""
+    """What a check would not report is not fixed either. Overlaid files are never written."""
     from torchmp_lint.fixes.saving import save
 
     settings = settings or Settings()
     given = list(paths)
     named = [absolute(path) for path in given]
     unsaved = {absolute(path): text for path, text in (overlays or {}).items()}
-    keep = keep or (lambda result: result)
     refused: list[FileProblem] = []
     thorough, checker = False, Checker()
     while True:
@@ -41,7 +39,7 @@ def fix(
         texts = dict(unsaved)
         results = [
             _fix_group(group, editable, texts, unsafe=unsafe, thorough=thorough)
-            for group in groups(keep(found).findings, named, settings, unsaved, checker)
+            for group in groups(found.findings, named, settings, unsaved, checker)
         ]
         fixed = [finding for result in results for finding in result.fixed]
         changes = [change for result in results for change in result.changes]
@@ -55,7 +53,6 @@ def fix(
         # Other repairs may rest on the one that cannot be saved, so plan again without that file.
         refused += problems
 
-    remaining = keep(remaining)
     if not unsafe:
         files = tuple(path for path in remaining.files if path not in {problem.path for problem in refused})
         marked = mark_fixable(replace(remaining, files=files), settings, texts, paths=given, checker=checker)

@@ -75,7 +75,7 @@ class Session:
     def _establish_baseline(self) -> None:
         for scope in self._scopes:
             self._scope = scope
-            result = self._checker.check(scope, self._settings, overlays=self.draft.overlays)
+            result = self._checker.check(scope, self._settings, overlays=self.draft.overlays, unfiltered=True)
             if self._wanted.keys() <= set(map(_identity, result.findings)):
                 break
         self._problems = {problem.path for problem in result.problems}
@@ -161,7 +161,9 @@ class Session:
         after = before.edited(edits)
         for path in {edit.path for edit in edits}:
             require_sound(before.document(path), after.document(path))
-        result = self._checker.check(self._scope or (), self._settings, overlays=after.overlays)
+        result = self._checker.check(
+            self._scope or (), self._settings, overlays=after.overlays, unfiltered=True
+        )
         if any(problem.path not in self._problems for problem in result.problems):
             raise Declined("the result cannot be analysed")
         after.findings = result.findings

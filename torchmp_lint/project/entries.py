@@ -75,11 +75,10 @@ class EntryFinder:
             effects |= self.imports.total_effects[file] & BOUNDARY
             kind = "smoke test" if self._is_smoke_test(file, is_in_package and not is_main) else "script"
             entry = Entry(file, kind, "", GUARD if index.guarded is not None else TOP_LEVEL)
-            is_suite = roles.is_in_test_suite(file)
-            direct = nodes[top].direct | nodes[guard].direct
-            for chunk in index.definitions if is_suite else ():
-                direct |= nodes[DefId(file, chunk)].direct
-            yield Candidate(entry, effects, direct)
+            if roles.is_in_test_suite(file):
+                # A test file is a program only if running it starts something, as `unittest.main()` does not.
+                effects = (self.effects.certain[top] | self.effects.possible[guard]) & BOUNDARY
+            yield Candidate(entry, effects, nodes[top].direct | nodes[guard].direct)
         for name in self.commands.get(file, ()):
             yield Candidate(Entry(file, "command", name, f"<command {name}>"), BOUNDARY, BOUNDARY)
 

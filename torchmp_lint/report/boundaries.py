@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torchmp_lint.finding import BoundaryReport, Crossing, EntryReport
 from torchmp_lint.report.context import Context
+from torchmp_lint.report.json import dumps, place
 from torchmp_lint.report.text import counted, printable
 
 
@@ -26,7 +27,38 @@ def render(entries: Sequence[EntryReport], context: Context) -> str:
     places = {boundary.location for entry in shown for boundary in entry.boundaries}
     total = counted(len(places), "boundary", "boundaries")
     lines.append(f"{total}, reached from {counted(len(shown), 'entry', 'entries')}.")
+    if lost := {boundary.location for entry in shown for boundary in entry.boundaries if boundary.lost}:
+        lines.append(f'{len(lost)} could not be followed; see "lost track" above.')
     return "\n".join(lines) + "\n"
+
+
+def render_json(entries: Sequence[EntryReport]) -> str:
+    """One object for each entry."""
+
+    def remarks(items: Sequence[Crossing]) -> list[dict[str, object]]:
+        return [{"message": each.text, **(place(each.location) if each.location else {})} for each in items]
+
+    def boundary(report: BoundaryReport) -> dict[str, object]:
+        return {
+            "label": report.label,
+            **place(report.location),
+            "start_methods": report.start_methods,
+            "followed": not report.lost,
+            "lost": remarks(report.lost),
+            "crossings": remarks(report.crossings),
+        }
+
+    return dumps(
+        [
+            {
+                "filename": str(entry.path),
+                "name": entry.name,
+                "boundaries": [boundary(each) for each in entry.boundaries],
+                "skips": remarks(entry.skips),
+            }
+            for entry in entries
+        ]
+    )
 
 
 def _entry(entry: EntryReport, context: Context) -> _Node:

@@ -37,6 +37,8 @@ class Context:
     """Whether the output can carry box-drawing characters."""
     describe: Callable[[str], RuleText] | None = None
     """A rule's documentation by its code."""
+    width: int = 0
+    """The terminal's, at which prose is wrapped. 0 if the output goes elsewhere."""
 
     def paint(self, style: str, text: str) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.colour and text else text

@@ -14,7 +14,7 @@ def render(result: CheckResult, context: Context) -> str:
     commands = [_finding(finding, context) for finding in result.findings]
     for problem in result.problems:
         properties = {"title": "torchmp-lint", "file": _file(problem.path, context)}
-        commands.append(_command(properties, [f"{context.path(problem.path)}: {problem.message}"]))
+        commands.append(_command("error", properties, [f"{context.path(problem.path)}: {problem.message}"]))
     return "".join(commands)
 
 
@@ -36,19 +36,19 @@ def _finding(finding: Finding, context: Context) -> str:
         finding.consequence,
         finding.help and f"help: {finding.help}",
     ]
-    return _command(properties, lines)
+    return _command(finding.severity, properties, lines)
 
 
 def _file(path: Path, context: Context) -> str:
     return context.relative(path).replace(os.sep, "/")
 
 
-def _command(properties: dict[str, object] | dict[str, str], lines: list[str]) -> str:
+def _command(level: str, properties: dict[str, object] | dict[str, str], lines: list[str]) -> str:
     pairs = ",".join(
         f"{key}={_escaped(str(value)).replace(':', '%3A').replace(',', '%2C')}"
         for key, value in properties.items()
     )
-    return f"::error {pairs}::{'%0A'.join(_escaped(line) for line in lines if line)}\n"
+    return f"::{level} {pairs}::{'%0A'.join(_escaped(line) for line in lines if line)}\n"
 
 
 def _escaped(text: str) -> str:

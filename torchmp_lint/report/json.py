@@ -22,21 +22,21 @@ def _finding(finding: Finding) -> dict[str, object]:
         "code": finding.code,
         "name": finding.name,
         "message": finding.message,
-        "severity": "error",
-        **_place(finding.location),
+        "severity": finding.severity,
+        **place(finding.location),
         "noqa_row": finding.location.line,
         "consequence": finding.consequence,
         "error": finding.error,
         "help": finding.help,
         "environments": [environment._asdict() for environment in finding.environments],
         "related": [
-            {"role": step.role, "message": step.message, **_place(step.location)} for step in finding.related
+            {"role": step.role, "message": step.message, **place(step.location)} for step in finding.related
         ],
         "fix": finding.fix and {"applicability": finding.fix, "message": finding.help},
     }
 
 
-def _place(location: Location) -> dict[str, object]:
+def place(location: Location) -> dict[str, object]:
     return {
         "filename": str(location.path),
         "cell": location.cell,

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from torchmp_lint.finding import CheckResult, Finding, Location, Related
 from torchmp_lint.report.context import Context, RuleText
 from torchmp_lint.report.json import dumps
+from torchmp_lint.report.line_hashes import line_hashes
 from torchmp_lint.report.text import printable
 from torchmp_lint.version import __version__
 
@@ -25,11 +26,16 @@ def render(result: CheckResult, context: Context) -> str:
     examples = {finding.code: finding for finding in result.findings}
     codes = sorted(examples)
     repeats: Counter[str] = Counter()
+    hashes = {path: line_hashes(path) for path in {finding.location.path for finding in result.findings}}
     results = []
     for finding in result.findings:
         digest = _digest(finding, context)
         repeats[digest] += 1
-        results.append(_result(finding, codes.index(finding.code), f"{digest}:{repeats[digest]}", context))
+        at, fingerprints = finding.location, {"torchmpLint/v1": f"{digest}:{repeats[digest]}"}
+        line = at.line if at.cell is None else 1
+        if line <= len(hashes[at.path]):
+            fingerprints["primaryLocationLineHash"] = hashes[at.path][line - 1]
+        results.append(_result(finding, codes.index(finding.code), fingerprints, context))
     notifications = [
         {
             "level": "error",
@@ -63,7 +69,7 @@ def _rule(example: Finding, context: Context) -> Json:
     }
 
 
-def _result(finding: Finding, rule_index: int, fingerprint: str, context: Context) -> Json:
+def _result(finding: Finding, rule_index: int, fingerprints: dict[str, str], context: Context) -> Json:
     # GitHub shows a related location only when the message links to it.
     links = [f"[{_literal(step.message)}]({number})" for number, step in enumerate(finding.related, 1)]
     parts = [
@@ -75,10 +81,10 @@ def _result(finding: Finding, rule_index: int, fingerprint: str, context: Contex
     result: Json = {
         "ruleId": finding.code,
         "ruleIndex": rule_index,
-        "level": "error",
+        "level": finding.severity,
         "message": {"text": "\n".join(filter(None, parts))},
         "locations": [_location(finding.location, context)],
-        "partialFingerprints": {"primaryLocationLineHash": fingerprint},
+        "partialFingerprints": fingerprints,
     }
     if finding.related:
         result["relatedLocations"] = [

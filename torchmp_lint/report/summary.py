@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 
 from torchmp_lint.finding import CheckResult, Environment, FileProblem, Finding
 from torchmp_lint.report.context import Context
 from torchmp_lint.report.text import counted, printable
+from torchmp_lint.report.wrapping import words, wrapped
 
 _PLATFORM_NAMES = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
@@ -24,13 +26,12 @@ def render(
     *,
     fixed: int = 0,
     written: bool = True,
-    baselined: int = 0,
     machine: Environment | None = None,
 ) -> str:
     """`result` holds what remains. Give `machine` to say which findings cannot happen there."""
-    lines = [_headline(result, context, fixed, written)]
-    if baselined:
-        lines.append(f"{counted(baselined, 'finding')} in the baseline not shown.")
+    lines = _coverage(result)
+    if result.baselined:
+        lines.append(f"{counted(result.baselined, 'finding')} in the baseline not shown.")
     files = {problem.path for problem in result.problems if problem.cell is None}
     cells = [problem for problem in result.problems if problem.cell is not None]
     for count, noun in ((len(files), "file"), (len(cells), "notebook cell")):
@@ -38,7 +39,9 @@ def render(
     lines += _fixable(result.findings, after_fixing=fixed > 0)
     if machine:
         lines += _elsewhere(result.findings, machine)
-    return "".join(line + "\n" for line in lines)
+    is_clean = not (fixed or result.findings or result.problems or result.unfollowed)
+    headline = words(_headline(result, fixed, written), "green" if is_clean else "")
+    return "".join(wrapped(line, context) + "\n" for line in (headline, *map(words, lines)))
 
 
 def render_problems(problems: Sequence[FileProblem], context: Context) -> str:
@@ -46,19 +49,32 @@ def render_problems(problems: Sequence[FileProblem], context: Context) -> str:
     return "".join(f"{label}: {context.path(item.path)}: {printable(item.message)}\n" for item in problems)
 
 
-def _headline(result: CheckResult, context: Context, fixed: int, written: bool) -> str:
-    remaining = len(result.findings)
+def _headline(result: CheckResult, fixed: int, written: bool) -> str:
+    remaining, counts = len(result.findings), Counter(finding.severity for finding in result.findings)
+    levels = ", ".join(counted(counts[level], level) for level in sorted(counts))
+    levels = levels and f": {levels}"
     if fixed:
         done = "fixed" if written else "would be fixed"
-        return f"Found {counted(fixed + remaining, 'finding')} ({fixed} {done}, {remaining} remaining)."
+        return (
+            f"Found {counted(fixed + remaining, 'finding')} ({fixed} {done}, {remaining} remaining{levels})."
+        )
     if remaining:
         files = {finding.location.path for finding in result.findings}
-        return f"Found {counted(remaining, 'finding')} in {counted(len(files), 'file')}."
+        return f"Found {counted(remaining, 'finding')} in {counted(len(files), 'file')}{levels}."
     if result.problems:
         return (
             f"No findings in the other {'cells' if all(each.cell for each in result.problems) else 'files'}."
         )
-    return context.paint("green", f"All checks passed ({counted(len(result.files), 'file')}).")
+    checked = counted(len(result.files), "file")
+    return f"No findings in {checked}." if result.unfollowed else f"All checks passed ({checked})."
+
+
+def _coverage(result: CheckResult) -> list[str]:
+    lines = [f"{counted(result.boundaries_checked, 'boundary', 'boundaries')} checked."]
+    if result.unfollowed:
+        lost = counted(len(result.unfollowed), "boundary", "boundaries")
+        lines.append(f"{lost} could not be followed; `torchmp-lint boundaries` shows where and why.")
+    return lines
 
 
 def _fixable(findings: Sequence[Finding], *, after_fixing: bool) -> list[str]:

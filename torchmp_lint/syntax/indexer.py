@@ -56,7 +56,7 @@ def _parse(lines: Sequence[str], skipped: int = 0) -> tuple[ast.Module, bool]:
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             refusal = error
         # The syntax may only be newer than this interpreter, so libcst has the last word.
-        from torchmp_lint.syntax.older_syntax import in_older_syntax
+        from torchmp_lint.syntax.older_syntax import in_older_syntax, upgrade_advice
 
         try:
             return ast.parse(in_older_syntax(text)), False
@@ -66,7 +66,7 @@ def _parse(lines: Sequence[str], skipped: int = 0) -> tuple[ast.Module, bool]:
             # Python's own mention of a line would be a second place, and in a notebook a wrong one.
             for mention in (" (detected at line ", " on line "):
                 reason = reason.partition(mention)[0]
-            raise _NotPython(line, reason) from None
+            raise _NotPython(line, reason + upgrade_advice()) from None
 
 
 def _asks_if_main(tree: ast.Module) -> bool:

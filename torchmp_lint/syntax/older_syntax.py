@@ -23,6 +23,12 @@ def in_older_syntax(text: str) -> str:
         raise SyntaxError(str(error)) from error
 
 
+def upgrade_advice() -> str:
+    """What to add to a syntax error if the fault may lie with an old libcst."""
+    reads_newest = hasattr(cst, "LazyImport")
+    return "" if reads_newest else "; if it is syntax from Python 3.14 or later, upgrade libcst to 1.10"
+
+
 def _line_breaks(node: cst.CSTNode | None) -> int:
     return _code(node).count("\n") if node else 0
 

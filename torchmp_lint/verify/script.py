@@ -13,7 +13,7 @@ from typing import Literal
 
 import psutil
 
-from torchmp_lint.engine import check
+from torchmp_lint.engine import Checker
 from torchmp_lint.finding import CheckResult, Finding
 from torchmp_lint.rules import load_rule
 from torchmp_lint.settings import Settings
@@ -71,7 +71,8 @@ class ScriptResult:
 def predictions(request: Request) -> CheckResult:
     platforms = ("windows",) if request.windows else None
     files = files_of(request.script.resolve())
-    return check(files, Settings(start_methods=request.start_methods, platforms=platforms, cache=False))
+    settings = Settings(start_methods=request.start_methods, platforms=platforms, cache=False)
+    return Checker().check(files, settings, unfiltered=True)
 
 
 def verify_script(

@@ -13,6 +13,7 @@ from torchmp_lint.analysis.core.values import (
     FOREIGN,
     OPTIONAL,
     OTHERS,
+    SKIPPED,
     Function,
     Instance,
     Items,
@@ -24,7 +25,9 @@ from torchmp_lint.analysis.core.values import (
     some_of,
 )
 from torchmp_lint.analysis.core.work import History
+from torchmp_lint.knowledge.effects import Effect
 
+_MAKES_A_CAUSE = int(Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
 _NOT_FOLLOWED = Unknown(traits=OPTIONAL)
 """Like an option that may be left out, it is not taken for a GPU that the user chose."""
 
@@ -70,7 +73,10 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
     if allowance is None:
         if isinstance(receiver, Instance) and receiver.notes.constructing:
             receiver.notes.half_built = True
-        return work.results.get(memo, _NOT_FOLLOWED)
+        may_make_a_cause = m.policy.effects_of(m, function) & _MAKES_A_CAUSE
+        return work.results.get(
+            memo, Unknown(traits=OPTIONAL | SKIPPED) if may_make_a_cause else _NOT_FOLLOWED
+        )
     outer_allowance, work.allowance = work.allowance, allowance
     work.spent, work.total = work.spent + 1, work.total + 1
     work.runs[setting], work.runs[setting, memo] = history.runs + 1, history.repeats + 1

@@ -1,0 +1,32 @@
+"""The fingerprint by which GitHub follows a line. Its upload action warns of any value but its own."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+_WINDOW, _BASE, _END_OF_FILE = 100, 37, 0xFFFF
+_NEWLINE = ord("\n")
+
+
+def line_hashes(path: Path) -> list[str]:
+    """One for each line: a hash of the next hundred UTF-16 units but for blanks, and a count of repeats."""
+    try:
+        text = path.read_text("utf-8", "replace")
+    except OSError:
+        return []
+    units = [
+        *memoryview(text.replace(" ", "").replace("\t", "").encode("utf-16"))[2:].cast("H"),
+        _END_OF_FILE,
+    ]
+    starts = [0, *(place + 1 for place, unit in enumerate(units) if unit == _NEWLINE)]
+    units += [0] * _WINDOW
+    repeats: Counter[int] = Counter()
+    hashes = []
+    for start in starts:
+        value = 0
+        for unit in units[start : start + _WINDOW]:
+            value = (value * _BASE + unit) % 2**64
+        repeats[value] += 1
+        hashes.append(f"{value:x}:{repeats[value]}")
+    return hashes
