@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
+from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Boundary, Reason, Skip
-from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, Value, options
-from torchmp_lint.analysis.core.work import History
+from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, Sequence, Value, options
+from torchmp_lint.analysis.core.work import Detail, History
 from torchmp_lint.knowledge.effects import BOUNDARY, CAUSES, LEADING, PROCESS_STATE, Effect
 from torchmp_lint.project.entries import Candidate
 from torchmp_lint.project.plan import Entry
@@ -53,7 +54,7 @@ _COLLECTIVE_BY_RANK = int(Effect.COLLECTIVE | Effect.RANK)
 _CUDA_DATASET = int(Effect.MAKES_DATASET | Effect.CUDA)
 _LOOSE_MODULE = int(Effect.MAKES_MODULE | Effect.KEEPS_LOOSE)
 _CODE = int(Effect.MAKES_UNPICKLABLE)
-_DISTINCT = int(LEADING | Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
+_DISTINCT = int(Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
 
 
 class Policy:
@@ -65,7 +66,7 @@ class Policy:
     parcels = 3_000
     """The values that are followed across one boundary."""
     loader_runs = 2
-    """The second run sees what the parent did during the first; later ones would show nothing new."""
+    """The second run sees what the parent did during the first. A later one needs a change to show."""
     assumed_passes = 2
     """For each class of module that is never called. A deep model's blocks are all alike."""
     unrolled_items, unrolled_passes = 16, 64
@@ -87,8 +88,14 @@ class Policy:
                     "<" in option.qualname
                 )
             elif isinstance(option, Instance) and option.fact:
-                effects |= option.fact.effects
+                # Code that is handed a loader builds none, but it may set the loader's epoch.
+                is_loader = option.fact.effects & Effect.LOADS
+                effects |= Effect.EXONERATES.value if is_loader else option.fact.effects
         return effects
+
+    def may_make_a_cause(self, m: Machine, function: Function, call: Call) -> bool:
+        """Whether what a skipped call would have made, or kept, could matter at a boundary."""
+        return bool(self.effects_of(m, function) & _DISTINCT) or _keeps_objects(function, call)
 
     def is_entry(self, candidate: Candidate, *, strict: bool) -> bool:
         # The one stated limit: tests come by the hundred, and the code that they call is an entry anyway.
@@ -120,9 +127,9 @@ class Policy:
         """Whether a run is repeated in every environment that differs in something that it consulted."""
         return True
 
-    def repeats_passes(self, m: Machine) -> bool:
-        """Whether an entry's later runs follow its modules' `forward` again."""
-        return True
+    def later_detail(self, m: Machine, *, sends_modules: bool) -> Detail:
+        """How closely an entry's later runs, in other environments, look at its models."""
+        return Detail.ALL
 
     @contextmanager
     def own_budget(self, m: Machine, budget: int, allowance: int = 0) -> Iterator[None]:
@@ -176,7 +183,8 @@ class Budgeted(Policy):
         for value in call.values[function.owner is not None :]:
             handed |= self.effects_of(m, value)
         effects = own | handed
-        patience = _PATIENCE if handed & _MATTERS or own & (LEADING | CAUSES) else 1
+        may_matter = handed & _MATTERS or own & (LEADING | CAUSES) or _keeps_objects(function, call)
+        patience = _PATIENCE if may_matter else 1
         if history.repeats >= _REPEATS * patience:
             self.skip(m, call.site, function.qualname, Reason.REPEAT, 0)
             return None
@@ -184,7 +192,10 @@ class Budgeted(Policy):
         if work.spent >= _OVERDRAFT * work.budget or depth >= _DEPTH:
             self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
             return None
-        if effects & LEADING:
+        if m.passes.detail is Detail.NO_MODELS and _builds_only_a_model(m, function, call):
+            self.skip(m, call.site, function.qualname, Reason.EARLIER_RUN, 0)
+            return None
+        if effects & BOUNDARY or (effects & LEADING and history.runs < _RUNS * _PATIENCE):
             return 0
         if history.runs >= _RUNS * patience and (work.allowance or not effects & _DISTINCT):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
@@ -220,8 +231,28 @@ class Budgeted(Policy):
     def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
         return m.work.total <= (_LARGE_RUN if has_hazards else _SMALL_RUN)
 
-    def repeats_passes(self, m: Machine) -> bool:
-        return m.work.total <= _LARGE_RUN
+    def later_detail(self, m: Machine, *, sends_modules: bool) -> Detail:
+        if m.work.total <= _LARGE_RUN:
+            return Detail.ALL
+        return Detail.NO_PASSES if sends_modules else Detail.NO_MODELS
+
+
+def _keeps_objects(function: Function, call: Call) -> bool:
+    """Whether a constructor is handed objects or code, as one that composes transforms is."""
+    given = (option for value in call.values[1:] for option in options(value))
+    held = (stored(each).element if isinstance(each, Sequence) else each for each in given)
+    return function.name == "__init__" and any(
+        isinstance(option, (Function, Bound)) or (isinstance(option, Instance) and not option.is_module)
+        for value in held
+        for option in options(value)
+    )
+
+
+def _builds_only_a_model(m: Machine, function: Function, call: Call) -> bool:
+    made = call.args[0] if function.name == "__init__" and call.args else None
+    if not (isinstance(made, Instance) and made.is_module and made.cls):
+        return False
+    return not m.policy.effects_of(m, made.cls) & (BOUNDARY | Effect.MAKES_DATASET)
 
 
 def _may_show_something(candidate: Candidate, strict: bool) -> bool:

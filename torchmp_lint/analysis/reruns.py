@@ -47,6 +47,15 @@ def stood_for(
     return alike
 
 
+def sends_modules(program: Program) -> bool:
+    """Whether a module may meet a child: a child holds one, or a loader's worker uses CUDA."""
+    parcels = [parcel for start in program.events(Start) for parcel in start.held]
+    parcels += [parcel for send in program.events(Send) for parcel in send.parcels]
+    if any(isinstance(parcel.value, Instance) and parcel.value.is_module for parcel in parcels):
+        return True
+    return any(use.process.start and use.process.kind == "worker" for use in program.events(CudaUse))
+
+
 def _agree(own: Environment, other: Environment, aspects: Collection[Aspect], *, roughly: bool) -> bool:
     """`roughly` overlooks how `forkserver` differs from `spawn`."""
     both_fork_or_not = (own.start_method == "fork") == (other.start_method == "fork")

@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.interpreter import Interpreter
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.snapshot import Snapshot
 from torchmp_lint.analysis.core.values import UNKNOWN, Class, Descriptor, Instance, Value, instances, options
+from torchmp_lint.analysis.core.work import Detail
 from torchmp_lint.analysis.models import load_models
 from torchmp_lint.analysis.models.torch.modules import tree
 from torchmp_lint.analysis.models.torch.passes import holds_loose_values
@@ -30,7 +31,7 @@ class Runner:
         self._strict = strict
         self._set_ups: dict[Hashable, tuple[Snapshot, dict[Value, Value]]] = {}
 
-    def run(self, entry: Entry, environment: Environment, *, skip_passes: bool = False) -> Machine:
+    def run(self, entry: Entry, environment: Environment, detail: Detail) -> Machine:
         """The machine holds the outcome until the next run."""
         owner, _, method = entry.name.rpartition(".") if entry.kind == "method" else ("", "", "")
         built: dict[Value, Value] = {}
@@ -42,7 +43,7 @@ class Runner:
                 self._set_ups[key] = _set_up(self._new_machine(entry, environment), owner)
             snapshot, built = self._set_ups[key]
             m = snapshot.restore()
-        m.entry, m.passes.are_skipped = entry, skip_passes
+        m.entry, m.passes.detail = entry, detail
         if entry.is_program:
             imports.run_program(m, "__main__")
         for definition in _definitions(m, owner or entry.name) if entry.name else ():

@@ -16,6 +16,7 @@ from torchmp_lint.syntax.places import NOWHERE, Site
 
 _MOST_CROSSINGS = 30
 _MOST_SKIPS = 8
+_FOLLOWED_BEFORE = (Reason.REPEAT, Reason.RECURSION, Reason.EARLIER_RUN)
 _MAY_FAIL_IN_A_CHILD = int(Effect.CUDA | Effect.EXONERATES)
 _CODE_ROUTES = ("dataset", "collate_fn", "worker_init_fn", "target", "fn", "function", "initializer")
 
@@ -37,7 +38,7 @@ class BoundaryNotes:
         _collect(program, self._seen)
         # Those that may have hidden the most come first.
         for skip in sorted(program.skips, key=lambda skip: -skip.effects.bit_count()):
-            if skip.reason not in (Reason.REPEAT, Reason.RECURSION):  # their code was followed before
+            if skip.reason not in _FOLLOWED_BEFORE:
                 self._skips.setdefault(_skipped(skip), skip.site)
 
     def boundaries(self, with_span: Callable[[Site], Place]) -> list[StoredBoundary]:
@@ -100,7 +101,7 @@ def _skipped(skip: Skip) -> str:
 def _why_lost(parcel: Parcel) -> str:
     value, route = parcel.value, parcel.route
     if isinstance(value, Instance):
-        if value.notes.half_built:
+        if value.notes.may_hide_a_cause:
             return f"{route} was only partly built: a call in its constructor was not followed"
         is_guessed = value.fact is not None and value.fact.name == "unknown.dataset"
         return f"{route} is of an unknown class" if is_guessed else ""

@@ -11,8 +11,9 @@ from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import START_METHOD
 from torchmp_lint.analysis.core.values import Mark
+from torchmp_lint.analysis.core.work import Detail
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.analysis.reruns import stood_for
+from torchmp_lint.analysis.reruns import sends_modules, stood_for
 from torchmp_lint.analysis.runner import Runner
 from torchmp_lint.engine.boundary_notes import BoundaryNotes
 from torchmp_lint.engine.database import Database
@@ -67,17 +68,17 @@ def _outcomes(database: Database, runner: Runner, entry: Entry) -> Iterator[_Out
     # A Mac goes last: it is the one without CUDA, and the first run to meet a hazard words it.
     waiting = sorted(environments(settings), key=lambda environment: environment.platform == "macos")
     windows_named = windows_matters(settings)
-    has_hazards = skip_passes = False
+    has_hazards, detail = False, Detail.ALL
     while waiting:
-        machine = runner.run(entry, waiting[0], skip_passes=skip_passes)
+        machine = runner.run(entry, waiting[0], detail)
         program = Program(machine, strict=bool(settings.strict), windows_named=windows_named)
         hazards = [(rule, hazard) for rule in all_rules() for hazard in rule.check(program)]
         if windows_named:
             machine.host.consulted.add(Aspect.PLATFORM)
-        has_hazards = has_hazards or bool(hazards)
+        has_hazards = has_hazards or any(hazard.method for _, hazard in hazards)
         alike = stood_for(machine, program, waiting, has_hazards=has_hazards)
         waiting = [other for other in waiting if other not in alike]
-        skip_passes = skip_passes or not database.policy.repeats_passes(machine)
+        detail = detail or database.policy.later_detail(machine, sends_modules=sends_modules(program))
         yield _Outcome(machine, program, hazards, alike)
 
 

@@ -28,6 +28,7 @@ from torchmp_lint.analysis.core.values import (
     OTHERS,
     SMALL,
     UNKNOWN,
+    UNSEEN,
     Class,
     Const,
     Container,
@@ -205,7 +206,16 @@ def _mapping_item(m: Machine, base: Container, key: Value, site: Site) -> Value:
     if found is None and FACTORY in base.cell:
         found = m.call(base.cell[FACTORY], Call(site))
         set_item(m, base, key, found, site)
-    return found or Unknown(_hint(key))
+    return _whichever_device(found) if found and not isinstance(key, Const) else found or Unknown(_hint(key))
+
+
+def _whichever_device(found: Value) -> Value:
+    """Where a dictionary holds tensors on several devices, as a cache by device does, the key decides."""
+    if len({each.device.may_be_cuda for each in options(found) if isinstance(each, Tensor)}) < 2:
+        return found
+    return join_all(
+        replace(each, device=UNSEEN) if isinstance(each, Tensor) else each for each in options(found)
+    )
 
 
 def lookup(base: Container, key: Value) -> Value | None:

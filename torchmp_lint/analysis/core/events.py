@@ -188,6 +188,7 @@ class Reason(Enum):
     REGISTRATIONS = "too many definitions had been registered"
     GENERATIONS = "its processes are nested too deeply"
     SIZE = "it holds too many values"
+    EARLIER_RUN = "a run in another environment had followed it"
     ENVIRONMENT = "a run in another environment stood for it"
 
 

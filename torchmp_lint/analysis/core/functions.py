@@ -25,9 +25,7 @@ from torchmp_lint.analysis.core.values import (
     some_of,
 )
 from torchmp_lint.analysis.core.work import History
-from torchmp_lint.knowledge.effects import Effect
 
-_MAKES_A_CAUSE = int(Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
 _NOT_FOLLOWED = Unknown(traits=OPTIONAL)
 """Like an option that may be left out, it is not taken for a GPU that the user chose."""
 
@@ -71,9 +69,10 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
     )
     allowance = m.policy.follow(m, function, call, history)
     if allowance is None:
+        may_make_a_cause = m.policy.may_make_a_cause(m, function, call)
         if isinstance(receiver, Instance) and receiver.notes.constructing:
             receiver.notes.half_built = True
-        may_make_a_cause = m.policy.effects_of(m, function) & _MAKES_A_CAUSE
+            receiver.notes.may_hide_a_cause |= may_make_a_cause
         return work.results.get(
             memo, Unknown(traits=OPTIONAL | SKIPPED) if may_make_a_cause else _NOT_FOLLOWED
         )

@@ -34,7 +34,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     some_of,
 )
-from torchmp_lint.analysis.core.work import Work
+from torchmp_lint.analysis.core.work import Detail, Work
 from torchmp_lint.finding import Environment
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.project.plan import Entry
@@ -193,8 +193,7 @@ class Passes:
     follows_every_pass: bool = False
     """Whether a module that is never called gets a pass even if it holds nothing loose."""
     builds_submodules: bool = True
-    are_skipped: bool = False
-    """Whether another run of this entry has already followed them."""
+    detail: Detail = Detail.ALL
     weights_frozen: bool = False
     """Whether any weights were frozen. Which ones is not followed, so all then count as frozen."""
     fetched: dict[Instance, tuple[Slot, Container]] = field(default_factory=dict)

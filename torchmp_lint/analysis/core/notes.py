@@ -22,6 +22,8 @@ class Notes:
     constructing = False
     half_built = False
     """Whether a call was skipped while it was being built."""
+    may_hide_a_cause = False
+    """Whether such a call may have given it something that cannot cross a boundary."""
     via: External | None = None
     """The library name that made it, which may carry a context's start method."""
     replaced_by: Value | None = None
@@ -52,6 +54,8 @@ class Notes:
     managed = False
     """Whether a framework owns the loop over it."""
     runs: tuple[Process, ...] = ()
+    inherited: frozenset[Hashable] = frozenset()
+    """What its workers have got so far: where each value was made, and the state of the process."""
 
     # Modules.
     size: int | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchmp_lint.analysis.core import constants, containers, hooks, names
+from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.registry import METHODS
 from torchmp_lint.analysis.core.values import (
@@ -24,14 +25,19 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.syntax.places import Site
 
+_METHOD_NAMES = {"+": "add", "*": "mul", "|": "or", ">>": "rshift", "@": "matmul"}
+"""The operators with which programs combine datasets and transforms."""
+
 
 def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
     names.dereference(m, left, site)
     names.dereference(m, right, site)
     if has_tensor(left) or has_tensor(right):
         return hooks.operate_on_tensors.run(m, left, operator, right, site)
-    if operator == "+" and any((each.kind, "__add__") in METHODS for each in instances(left)):
-        return m.invoke(left, "__add__", site, right)
+    if name := _METHOD_NAMES.get(operator):
+        for method, own, other in ((f"__{name}__", left, right), (f"__r{name}__", right, left)):
+            if any(defines(each.cls, method) or (each.kind, method) in METHODS for each in instances(own)):
+                return m.invoke(own, method, site, other)
     if operator == "+" and (isinstance(left, Sequence) or isinstance(right, Sequence)):
         kind = left.kind if isinstance(left, Sequence) else "list"
         return m.new_sequence(site, containers.chained(m.iterate(left, site), m.iterate(right, site)), kind)

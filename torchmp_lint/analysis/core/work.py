@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 from torchmp_lint.analysis.core.events import Skip
@@ -38,3 +39,13 @@ class History(NamedTuple):
     """Of those, with these arguments."""
     active: int
     """How many of its calls have not returned yet."""
+
+
+class Detail(IntEnum):
+    """How much of its models a run leaves to an earlier run of the same entry, which covered them."""
+
+    ALL = 0
+    NO_PASSES = 1
+    """`forward` is not followed."""
+    NO_MODELS = 2
+    """Nor are constructors. No model reached a child, so the start method cannot matter to one."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action, Boundary, Iteration, Serving
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.process_state import FORK_SAFE
+from torchmp_lint.analysis.core.process_state import CUDA_STARTED, FORK_SAFE
 from torchmp_lint.analysis.core.registry import (
     attribute,
     finisher,
@@ -27,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Const,
     Container,
+    Function,
     Instance,
     Tensor,
     Unknown,
@@ -137,7 +140,9 @@ def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
     loader.notes.used = True
     runs = loader.notes.runs.count(m.context.process)
     is_reimport = m.context.process.kind == "reimport"
-    if not loader.notes.ready or (runs >= m.policy.loader_runs and not is_reimport):
+    if not loader.notes.ready:
+        return
+    if not (_has_changed(m, loader) or runs < m.policy.loader_runs or is_reimport):
         return
     loader.notes.runs += (m.context.process,)
     cell, workers = loader.cell, worker_count(loader)
@@ -159,6 +164,17 @@ def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
     _measure(m, loader, site)
     if truth(cell.get("pin_memory", FALSE)) and m.host.has_cuda:
         cuda.start(m, loader.site, "a loader with `pin_memory=True`")
+
+
+def _has_changed(m: Machine, loader: Instance) -> bool:
+    """Whether its workers would get anything new: a transform that was swapped in, or a started CUDA."""
+    if worker_count(loader) == 0:
+        return False
+    parcels = contents(m, {name: loader.cell.get(name) for name in _SENT_TO_WORKERS}, pickled=False)
+    now: set[Hashable] = {each.value.site for each in parcels if isinstance(each.value, (Function, Instance))}
+    now |= m.state.cell.keys() & {CUDA_STARTED}
+    before, loader.notes.inherited = loader.notes.inherited, loader.notes.inherited | now
+    return not now <= before
 
 
 def _serve(m: Machine, loader: Instance, boundary: Boundary | None) -> Value:

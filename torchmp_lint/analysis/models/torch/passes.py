@@ -32,6 +32,7 @@ from torchmp_lint.analysis.core.values import (
     options,
     traits_of,
 )
+from torchmp_lint.analysis.core.work import Detail
 from torchmp_lint.analysis.models.torch import threads
 from torchmp_lint.analysis.models.torch.modules import ANY_MODULE, device_of, is_on_cuda, tree, weight_of
 from torchmp_lint.analysis.models.torch.tensor_math import as_tensor, combine
@@ -57,7 +58,7 @@ def _call(m: Machine, module: Instance, call: Call) -> Value:
             module.notes.used = True
         return m.call_method(module, "forward", call)
     module.notes.used = True
-    if m.passes.are_skipped and module.cls:
+    if m.passes.detail >= Detail.NO_PASSES and module.cls:
         return Tensor(call.site, device_of(module), OUTPUT)
     inputs = call.with_args(*(_as_input(m, value) for value in call.args))
     inputs.keywords = {name: _as_input(m, value) for name, value in call.keywords.items()}
@@ -106,7 +107,7 @@ def _assume_a_pass(m: Machine, module: Instance) -> None:
     if not (m.passes.follows_every_pass or any(map(holds_loose_values, tree(module)))):
         return
     # A deep model has hundreds of blocks of one class, and they are all alike.
-    if m.passes.are_skipped or not any(
+    if m.passes.detail >= Detail.NO_PASSES or not any(
         m.first_time("assumed pass", module.cls, turn) for turn in range(m.policy.assumed_passes)
     ):
         return
