@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 START_METHODS = ("fork", "forkserver", "spawn")
 PLATFORMS = ("linux", "macos", "windows")
@@ -43,7 +44,7 @@ class Settings:
     collectives: tuple[str, ...] | None = None
     """Dotted names of functions that every rank must call."""
     min_severity: str | None = None
-    baseline: Path | None = None
-    """A file of known findings, which are left out."""
+    baseline: Path | Literal[False] | None = None
+    """A file of known findings, which are left out. `False` sets the project's own aside."""
     requires_python: str | None = None
     """As under `[project]`, from where it is read."""

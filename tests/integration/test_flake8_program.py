@@ -64,6 +64,23 @@ def test_settings_come_from_flake8_and_from_pyproject(project, lambda_script):
     assert "did you mean `strict`" in line
 
 
+def test_the_baseline_setting_applies(project, cli, lambda_script):
+    # flake8 handles this `noqa`, so the plugin sees its finding, which must not use up the twin's entry.
+    loop = "    list(DataLoader([1], num_workers=2, collate_fn=lambda x: x))"
+    script = f"{lambda_script}{loop}  # noqa: TMP202\n{loop}\n"
+    project({"pyproject.toml": '[tool.torchmp-lint]\nbaseline = "known.json"', "a.py": script})
+    assert "TMP002 no such baseline" in flake8()[0]
+    cli("--write-baseline", "known.json")
+    project({"b.py": lambda_script})
+    assert [line.split()[0] for line in flake8()] == ["b.py:4:59:"]
+
+
+def test_min_severity_keeps_errors_and_is_validated(project, lambda_script):
+    project({"a.py": lambda_script, ".flake8": "[flake8]\ntorchmp-min-severity = error\n"})
+    assert "TMP202" in flake8()[0]
+    assert "TMP002 unknown severity `fatal`" in flake8("--torchmp-min-severity", "fatal")[0]
+
+
 def test_a_file_that_would_kill_the_parser_is_refused_and_the_rest_is_checked(project, lambda_script):
     chain = lambda_script + "x = (\n" + "    1 or\n" * 50_000 + "    1)\n"
     project({"a.py": lambda_script, "chain.py": chain})

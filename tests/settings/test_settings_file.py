@@ -114,3 +114,26 @@ def test_per_file_ignores():
     assert not is_ignored_in(settings, "src/demos/a.py", "TMP201")
     assert not is_ignored_in(settings, "demos/a.py", "TMP301")
     assert not is_ignored_in(settings, "src/a.py", "TMP602")
+
+
+def test_collectives_from_the_file_and_the_caller_add_up(write):
+    root = write({"pyproject.toml": '[tool.torchmp-lint]\ncollectives = "kit.sync, kit.comm.gather"'})
+    settings = resolve_settings(root, Settings(collectives=("other.wait",)))
+    assert settings.collectives == ("kit.sync", "kit.comm.gather", "other.wait")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('collectives = ["sync"]', "full dotted names"),
+        ("collectives = 3", "a list of strings"),
+        ('min-severity = "errors"', "did you mean `error`"),
+        ('min-severity = ["error"]', "one of warning, error"),
+        ("baseline = true", "the path of a file"),
+        ('baseline = ""', "the path of a file"),
+    ],
+)
+def test_a_wrong_level_baseline_or_collective_is_named(write, line, message):
+    root = write({"pyproject.toml": f"[tool.torchmp-lint]\n{line}"})
+    with pytest.raises(SettingsError, match=message):
+        resolve_settings(root, Settings())

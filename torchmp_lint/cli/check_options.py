@@ -69,6 +69,13 @@ def _parser() -> Parser:
     add("--output-format", choices=FORMATS, default="full", help="default: full")
     add("--statistics", action="store_true", help="count the findings of each rule")
     add("--baseline", type=Path, metavar="FILE", help="report only findings that this file does not record")
+    add(
+        "--no-baseline",
+        action="store_false",
+        dest="baseline",
+        default=None,
+        help="also report what the project's baseline records",
+    )
     add("--write-baseline", type=Path, metavar="FILE", help="record the current findings, and exit 0")
     add("--exit-zero", action="store_true", help="exit 0 even when there are findings")
     add("-q", "--quiet", action="store_true", help="leave out the closing summary")

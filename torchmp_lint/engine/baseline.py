@@ -6,8 +6,8 @@ import json
 import os
 import re
 import shutil
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -47,10 +47,12 @@ class Baseline:
         try:
             document = json.loads(file.read_bytes())
         except FileNotFoundError:
-            raise SettingsError(f"no such baseline: {file}; make one with --write-baseline") from None
+            raise SettingsError(f"no such baseline: {file}; make one with --write-baseline FILE") from None
         except OSError as error:
             raise SettingsError(f"cannot read the baseline {file}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
+            if isinstance(error, json.JSONDecodeError) and not error.doc:
+                raise SettingsError(f"the baseline {file} is empty; fill it with --write-baseline") from None
             raise SettingsError(f"{file} is not a baseline: not valid JSON ({error})") from None
         if not isinstance(document, dict) or "version" not in document or "findings" not in document:
             raise SettingsError(f"{file} is not a baseline: it lacks `version` or `findings`")
@@ -67,21 +69,11 @@ class Baseline:
 
     def new_in(self, result: CheckResult) -> CheckResult:
         """`result` less the known findings. Each entry excuses one, so a copy of a known line is new."""
-        entries = dict(enumerate(map(self._entry, result.findings)))
-        unused = Counter(entry.identity for entry in self._entries)
-        same_message = Counter((entry.identity, entry.message) for entry in self._entries)
-        # Among identical lines the message tells old from new; failing that, the later one is new.
-        for exact in (True, False):
-            for index, entry in list(entries.items()):
-                identity = entry.identity
-                if unused[identity] and (same_message[identity, entry.message] or not exact):
-                    unused[identity] -= 1
-                    same_message[identity, entry.message] -= exact
-                    del entries[index]
+        new = _unmatched([*map(self._entry, result.findings)], self._entries)
         return replace(
             result,
-            findings=tuple(result.findings[index] for index in entries),
-            baselined=len(result.findings) - len(entries),
+            findings=tuple(result.findings[index] for index in new),
+            baselined=len(result.findings) - len(new),
         )
 
     def _updated(self, result: CheckResult) -> list[_Entry]:
@@ -91,7 +83,9 @@ class Baseline:
         kept = [
             item for item in self._entries if item.path not in names and (self._root / item.path).exists()
         ]
-        return sorted([*kept, *map(self._entry, result.findings)])
+        # A file that was checked only in part keeps its entries, but for those that were found again.
+        found = [*map(self._entry, result.findings)]
+        return sorted([*(kept[index] for index in _unmatched(kept, found)), *found])
 
     def _entry(self, finding: Finding) -> _Entry:
         at = finding.location
@@ -102,6 +96,29 @@ class Baseline:
         return real.relative_to(
             self._root if real.is_relative_to(self._root) else project_root(real)
         ).as_posix()
+
+
+def _unmatched(entries: Sequence[_Entry], others: Sequence[_Entry]) -> list[int]:
+    """The indexes of the entries that are left when each of `others` takes one with its identity."""
+    files = {entry.path for entry in entries}
+    left, spare = dict(enumerate(entries)), [other for other in others if other.path in files]
+    # Among such lines the message and the exact text tell old from new; failing that, the later one is new.
+    keys: list[Callable[[_Entry], Hashable]] = [
+        lambda entry: entry,
+        lambda entry: (entry.identity, entry.message),
+        lambda entry: (entry.identity, entry.source),
+        lambda entry: entry.identity,
+    ]
+    for key in keys:
+        waiting: dict[Hashable, list[_Entry]] = defaultdict(list)
+        for other in spare:
+            waiting[key(other)].append(other)
+        for index, entry in list(left.items()):
+            if alike := waiting[key(entry)]:
+                alike.pop()
+                del left[index]
+        spare = [other for alike in waiting.values() for other in alike]
+    return list(left)
 
 
 def write_baseline(file: Path, result: CheckResult) -> int:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from torchmp_lint.engine.selection import adjusted, codes_for, selected_codes, unknown
 from torchmp_lint.settings import PLATFORMS, SEVERITIES, START_METHODS, Settings, SettingsError
@@ -49,6 +49,8 @@ def resolve_settings(root: Path, given: Settings) -> Settings:
 def validated(settings: Settings) -> Settings:
     """The same settings in their one spelling. A wrong value raises `SettingsError`."""
     values = _values(settings)
+    if not isinstance(required := values.get("requires_python", ""), str):
+        raise SettingsError(f'`requires_python` must be a string such as ">=3.14", not {required!r}')
     for name, value in values.items():
         if name not in ("config", "requires_python"):
             values[name] = _READERS[key := name.replace("_", "-")](key, value)
@@ -198,8 +200,10 @@ def _severity(key: str, value: object) -> str:
     return value.strip().lower()
 
 
-def _path(key: str, value: object) -> Path:
-    if not isinstance(value, str | Path) or not str(value).strip():
+def _path(key: str, value: object) -> Path | Literal[False]:
+    if value is False:
+        return False
+    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise SettingsError(f"`{key}` must be the path of a file, not {value!r}")
     return Path(value)
 
