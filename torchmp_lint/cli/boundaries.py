@@ -20,6 +20,7 @@ def run(argv: list[str]) -> int:
     )
     parser.add_argument("paths", nargs="*", metavar="PATH", help="files or folders (default: .)")
     parser.add_argument("--output-format", choices=("full", "json"), default="full", help="default: full")
+    parser.add_argument("--strict", action="store_true", default=None, help="describe a check with --strict")
     add_project_options(parser)
     options = parser.parse(argv, "paths")
     context = terminal.context_for(sys.stdout, options.color)

@@ -10,6 +10,8 @@ from torchmp_lint.report.context import Context
 from torchmp_lint.report.json import dumps, place
 from torchmp_lint.report.text import counted, printable
 
+_NO_PLACE = dict.fromkeys(("filename", "cell", "location", "end_location"))
+
 
 class _Node(NamedTuple):
     text: str
@@ -36,7 +38,9 @@ def render_json(entries: Sequence[EntryReport]) -> str:
     """One object for each entry."""
 
     def remarks(items: Sequence[Crossing]) -> list[dict[str, object]]:
-        return [{"message": each.text, **(place(each.location) if each.location else {})} for each in items]
+        return [
+            {"message": each.text, **(place(each.location) if each.location else _NO_PLACE)} for each in items
+        ]
 
     def boundary(report: BoundaryReport) -> dict[str, object]:
         return {
@@ -54,6 +58,7 @@ def render_json(entries: Sequence[EntryReport]) -> str:
                 "filename": str(entry.path),
                 "name": entry.name,
                 "boundaries": [boundary(each) for each in entry.boundaries],
+                "budget_spent": entry.budget_spent,
                 "skips": remarks(entry.skips),
             }
             for entry in entries

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from torchmp_lint.finding import Applicability, CheckResult, Finding, Location
@@ -34,7 +35,8 @@ class _Block:
     def lines(self) -> Iterator[str]:
         findings, first = self._findings, self._findings[0]
         title = words(f"{first.severity} {first.code} {first.name}:", self._colour)
-        places = f" ({len(findings)} places in `{first.owner}`)" if len(findings) > 1 else ""
+        owner = re.sub(r"#\d+", "", first.owner)  # the number that tells namesakes apart
+        places = f" ({len(findings)} places in `{owner}`)" if len(findings) > 1 else ""
         yield wrapped([*title, *words(printable(first.message + places), "bold")], self._context, 4)
         # What all of them share is said once, at the end.
         shared = [step for step in first.related if all(step in finding.related for finding in findings)]
@@ -94,11 +96,17 @@ def _split(location: Location, longest: int) -> tuple[str, str, str]:
     end = location.end_column - 1 if location.end_line == location.line else len(text)
     before, marked, after = text[:start], text[start:end], text[max(start, end) :]
     if len(text) > longest:
-        lead_in = min(_LEAD_IN, longest // 3)
+        lead_in = max(min(_LEAD_IN, longest // 3), longest - len("..." + marked + after))
         if len(before) > lead_in:
-            before = "..." + before[-lead_in:]
+            before = "..." + _whole_words(before[::-1], lead_in)[::-1]
         room = longest - len(before)
         if len(marked) + len(after) > room:
-            marked, after = marked[:room], after[: max(room - len(marked), 0)] + "..."
+            kept = _whole_words(marked + after, room) or (marked + after)[:room]
+            marked, after = kept[: len(marked)], kept[len(marked) :] + "..."
     before, marked, after = (printable(part.replace("\t", "    ")) for part in (before, marked, after))
     return before, marked, after
+
+
+def _whole_words(text: str, most: int) -> str:
+    """The start of a text that is longer than `most` characters, cut between words."""
+    return re.sub(r"\w+$|.$", "", text[: most + 1], count=1)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 _WINDOW, _BASE, _END_OF_FILE = 100, 37, 0xFFFF
 _NEWLINE = ord("\n")
 
 
-def line_hashes(path: Path) -> list[str]:
-    """One for each line: a hash of the next hundred UTF-16 units but for blanks, and a count of repeats."""
+def line_hashes(path: Path, last_line: int) -> list[str]:
+    """For each line: a hash of the next hundred UTF-16 units but for blanks, and a count of repeats."""
     try:
-        text = path.read_text("utf-8", "replace")
+        with open(path, encoding="utf-8", errors="replace") as file:
+            text = "".join(islice(file, last_line + _WINDOW))
     except OSError:
         return []
     units = [
@@ -23,7 +25,7 @@ def line_hashes(path: Path) -> list[str]:
     units += [0] * _WINDOW
     repeats: Counter[int] = Counter()
     hashes = []
-    for start in starts:
+    for start in starts[:last_line]:
         value = 0
         for unit in units[start : start + _WINDOW]:
             value = (value * _BASE + unit) % 2**64

@@ -26,17 +26,33 @@ def render(result: CheckResult, context: Context) -> str:
     examples = {finding.code: finding for finding in result.findings}
     codes = sorted(examples)
     repeats: Counter[str] = Counter()
-    hashes = {path: line_hashes(path) for path in {finding.location.path for finding in result.findings}}
+    last_lines = dict(sorted((each.location.path, _line(each.location)) for each in result.findings))
+    hashes = {path: line_hashes(path, line) for path, line in last_lines.items()}
     results = []
     for finding in result.findings:
         digest = _digest(finding, context)
         repeats[digest] += 1
         at, fingerprints = finding.location, {"torchmpLint/v1": f"{digest}:{repeats[digest]}"}
-        line = at.line if at.cell is None else 1
-        if line <= len(hashes[at.path]):
-            fingerprints["primaryLocationLineHash"] = hashes[at.path][line - 1]
+        if _line(at) <= len(hashes[at.path]):
+            fingerprints["primaryLocationLineHash"] = hashes[at.path][_line(at) - 1]
         results.append(_result(finding, codes.index(finding.code), fingerprints, context))
-    notifications = [
+    rules = [_rule(examples[code], context) for code in codes]
+    run = {
+        "tool": {"driver": {"name": "torchmp-lint", "version": __version__, "rules": rules}},
+        "invocations": [_invocation(result, context)],
+        "columnKind": "unicodeCodePoints",
+        "results": results,
+    }
+    return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _line(at: Location) -> int:
+    return at.line if at.cell is None else 1
+
+
+def _invocation(result: CheckResult, context: Context) -> Json:
+    """What the results are silent about: files that were not read, and boundaries that were not followed."""
+    notifications: list[Json] = [
         {
             "level": "error",
             "message": {"text": _literal(problem.message)},
@@ -44,14 +60,19 @@ def render(result: CheckResult, context: Context) -> str:
         }
         for problem in result.problems
     ]
-    rules = [_rule(examples[code], context) for code in codes]
-    run = {
-        "tool": {"driver": {"name": "torchmp-lint", "version": __version__, "rules": rules}},
-        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
-        "columnKind": "unicodeCodePoints",
-        "results": results,
+    for each in result.unfollowed:
+        text = _in_cell(each.location, f"{each.label} could not be followed: {'; '.join(each.reasons)}")
+        notifications.append(
+            {
+                "level": "note",
+                "message": {"text": _literal(text)},
+                "locations": [_location(each.location, context)],
+            }
+        )
+    return {
+        "executionSuccessful": not any(problem.is_internal for problem in result.problems),
+        "toolExecutionNotifications": notifications,
     }
-    return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
 def _rule(example: Finding, context: Context) -> Json:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torchmp_lint.finding import CheckResult, Environment, FileProblem, Finding
 from torchmp_lint.report.context import Context
 from torchmp_lint.report.text import counted, printable
-from torchmp_lint.report.wrapping import words, wrapped
+from torchmp_lint.report.wrapping import Word, words, wrapped
 
 _PLATFORM_NAMES = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
@@ -37,11 +37,12 @@ def render(
     for count, noun in ((len(files), "file"), (len(cells), "notebook cell")):
         lines += [f"{counted(count, noun)} skipped because of errors."] if count else []
     lines += _fixable(result.findings, after_fixing=fixed > 0)
-    if machine:
-        lines += _elsewhere(result.findings, machine)
+    advice = _elsewhere(result.findings, machine) if machine else []
+    if advice and context.width:
+        advice = [[word for line in advice for word in line]]  # one sentence, so the terminal sets its breaks
     is_clean = not (fixed or result.findings or result.problems or result.unfollowed)
     headline = words(_headline(result, fixed, written), "green" if is_clean else "")
-    return "".join(wrapped(line, context) + "\n" for line in (headline, *map(words, lines)))
+    return "".join(wrapped(line, context) + "\n" for line in (headline, *map(words, lines), *advice))
 
 
 def render_problems(problems: Sequence[FileProblem], context: Context) -> str:
@@ -86,7 +87,7 @@ def _fixable(findings: Sequence[Finding], *, after_fixing: bool) -> list[str]:
     return ["; ".join(parts) + "."] if parts else []
 
 
-def _elsewhere(findings: Sequence[Finding], machine: Environment) -> list[str]:
+def _elsewhere(findings: Sequence[Finding], machine: Environment) -> list[list[Word]]:
     count = sum(bool(finding.environments) and machine not in finding.environments for finding in findings)
     if not count:
         return []
@@ -95,8 +96,14 @@ def _elsewhere(findings: Sequence[Finding], machine: Environment) -> list[str]:
     else:
         option, setting, value = "--platform", "platforms", machine.platform
     return [
-        f"{counted(count, 'finding')} cannot occur under this machine's default "
-        f"({machine.start_method} on {_PLATFORM_NAMES[machine.platform]}). If the code runs nowhere else,",
-        f"drop {'it' if count == 1 else 'them'} with {option} {value}, "
-        f'or {setting} = ["{value}"] in [tool.torchmp-lint].',
+        words(
+            f"{counted(count, 'finding')} cannot occur under this machine's default "
+            f"({machine.start_method} on {_PLATFORM_NAMES[machine.platform]}). If the code runs nowhere else,"
+        ),
+        [
+            *words(f"drop {'it' if count == 1 else 'them'} with"),
+            *map(
+                Word, (f"{option} {value},", "or", f'{setting} = ["{value}"]', "in", "[tool.torchmp-lint].")
+            ),
+        ],
     ]

@@ -1,0 +1,66 @@
+"""The summary, `boundaries` and the API give one account of what was followed."""
+
+import json
+
+import pytest
+
+import torchmp_lint
+from torchmp_lint.engine import running
+
+HALF_KNOWN = """\
+import plugins
+from torch.utils.data import DataLoader
+
+if __name__ == "__main__":
+    list(DataLoader([1, 2], num_workers=2, collate_fn=sorted))
+    list(DataLoader(plugins.load(), num_workers=2))
+"""
+
+
+def test_a_lost_boundary_is_counted_and_explained_but_is_no_finding(project, cli):
+    project({"a.py": HALF_KNOWN})
+    outcome = cli()
+    assert outcome.status == 0
+    assert "All checks passed" not in outcome.out
+    assert "\n1 boundary checked.\n1 boundary could not be followed" in outcome.out
+    tree = cli("boundaries").out
+    assert "lost track: dataset is unknown" in tree
+    assert "2 boundaries, reached from 1 entry.\n1 could not be followed" in tree
+
+
+def test_the_json_form(project, cli):
+    root = project({"a.py": HALF_KNOWN})
+    (entry,) = json.loads(cli("boundaries", "--output-format", "json").out)
+    assert (entry["filename"], entry["name"], entry["budget_spent"]) == (str(root / "a.py"), "", False)
+    assert [(each["location"]["row"], each["followed"]) for each in entry["boundaries"]] == [
+        (5, True),
+        (6, False),
+    ]
+    assert entry["boundaries"][1]["lost"] == [
+        {"message": "dataset is unknown", **dict.fromkeys(("filename", "cell", "location", "end_location"))}
+    ]
+
+
+def test_the_json_form_of_nothing(project, cli):
+    project({"a.py": "print(1)"})
+    assert cli("boundaries", "--output-format", "json") == (0, "[]\n", "")
+
+
+def test_the_api_gives_the_place_and_the_reason(project):
+    root = project({"a.py": HALF_KNOWN})
+    result = torchmp_lint.check([root])
+    (entry,) = torchmp_lint.boundaries([root])
+    lost = entry.boundaries[1]
+    assert (type(entry), type(lost)) == (torchmp_lint.EntryReport, torchmp_lint.BoundaryReport)
+    assert lost.lost == (torchmp_lint.Crossing("dataset is unknown"),)
+    assert result.boundaries_checked == 1
+    assert result.unfollowed == (torchmp_lint.Unfollowed(lost.label, lost.location, ("dataset is unknown",)),)
+
+
+@pytest.mark.parametrize("options", [[], ["--strict"], ["--platform", "macos"]])
+def test_boundaries_describes_the_run_that_the_check_made(project, cli, monkeypatch, options):
+    project({"a.py": HALF_KNOWN})
+    cli(*options)
+    monkeypatch.setattr(running, "analyse_file", lambda *args: pytest.fail("analysed again"))
+    outcome = cli("boundaries", *options)
+    assert (outcome.status, "2 boundaries" in outcome.out) == (0, True)
