@@ -43,6 +43,18 @@ def test_only_what_an_edit_concerns_is_analysed_again(warm, write, lambda_script
     assert files_analysed() == 1
 
 
+def test_a_result_outlasts_edits_to_definitions_that_it_did_not_use(warm, write, cached):
+    unused = "def describe():\n    return 1\n\n\n"
+    write({"data/collate.py": unused + FAULTY})
+    assert cached() == ["collate.py:6 TMP202"]
+    write({"data/collate.py": unused.replace("return 1", "count = 2\n    return count") + FAULTY})
+    assert files_analysed() == 0
+    assert cached() == ["collate.py:7 TMP202"]
+    write({"data/collate.py": unused + SOUND})
+    assert files_analysed() == 1
+    assert cached() == []
+
+
 def test_an_edit_to_an_imported_file(warm, write, cached):
     write({"data/collate.py": SOUND})
     assert cached() == []

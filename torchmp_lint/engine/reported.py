@@ -11,6 +11,8 @@ from torchmp_lint.engine.selection import is_ignored_in
 from torchmp_lint.finding import FileProblem, Finding, Location
 from torchmp_lint.source.noqa import is_silenced
 
+_LIBRARIES = ("torch", "multiprocessing", "concurrent")
+
 
 def reported_findings(
     database: Database, standing: Standing, named: Collection[str], *, honour_own_noqa: bool
@@ -71,10 +73,16 @@ def problems_in(
         state = database.files.state(file)
         if state.is_internal or (state.problem and file in named and database.tree.seems_to_matter(file)):
             yield FileProblem(root / file, state.problem, state.is_internal)
-        if file in named:
+        if state.broken_cells and file in named and _notebook_matters(database, file):
             yield from (FileProblem(root / file, text, cell=int(n)) for n, text in state.broken_cells.items())
     for file, result in results.items():
         yield from (FileProblem(root / file, failure, is_internal=True) for failure in result.failures)
         for name, text in result.problems.items():
             if (name in named or file in named) and not database.files.state(name).is_internal:
                 yield FileProblem(root / name, text)
+
+
+def _notebook_matters(database: Database, file: str) -> bool:
+    """As with a broken script, a scratch cell is worth an error only if it could hide a finding."""
+    plan, text = database.plan[file], database.tree.source(file).text
+    return bool(plan.entries or plan.imports) or any(name in text for name in _LIBRARIES)
