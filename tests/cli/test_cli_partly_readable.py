@@ -56,3 +56,10 @@ def test_an_old_libcst_is_named_as_the_possible_cause_of_a_syntax_error(project,
     error = cli().err
     assert "syntax error at line 2" in error
     assert ("upgrade libcst" in error) == is_old
+
+
+def test_a_string_that_a_broken_cell_leaves_open_hides_no_noqa(project, cli, notebook):
+    cells = "import multiprocessing", "a = '''", f"{POOL}  # noqa: TMP202", "b = '''", POOL
+    project({"a.ipynb": notebook(*cells)})
+    (line,) = cli("--output-format", "concise", "--quiet").out.splitlines()
+    assert line.startswith("a.ipynb:cell 5:1:28: ")

@@ -6,6 +6,7 @@ import io
 import re
 import tokenize
 from functools import lru_cache
+from itertools import pairwise
 
 from torchmp_lint.finding import Location
 from torchmp_lint.source.file import SourceFile
@@ -22,7 +23,7 @@ def is_silenced(source: SourceFile, location: Location, code: str, name: str = "
 
     A comment may give the rule's `name` in place of its code.
     """
-    comments = _comments(source.text)
+    comments = _comments(source.text, tuple(cell.header_line for cell in source.cells[1:]))
     return any(
         _covers(listed, code, name)
         for line in (_WHOLE_FILE, source.text_line(location))
@@ -45,17 +46,20 @@ def _covers(listed: str | None, code: str, name: str) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _comments(text: str) -> dict[int, list[str | None]]:
+def _comments(text: str, later_cells: tuple[int, ...]) -> dict[int, list[str | None]]:
     """What each line's comments list; `None` stands for a bare comment, which covers every rule."""
     found: dict[int, list[str | None]] = {}
     if "noqa" not in text.lower():
         return found
-    for first_line, last_line, comment, stands_alone in _comment_tokens(text):
-        if stands_alone and (whole_file := _FILE_COMMENT.match(comment)):
-            found.setdefault(_WHOLE_FILE, []).append(whole_file["codes"])
-        for match in _LINE_COMMENT.finditer(comment):
-            for line in range(first_line, last_line + 1):
-                found.setdefault(line, []).append(match["codes"])
+    # Each cell is read alone, since a broken one may leave a string open.
+    lines = text.split("\n")
+    for start, end in pairwise([0, *(line - 1 for line in later_cells), len(lines)]):
+        for first_line, last_line, comment, stands_alone in _comment_tokens("\n".join(lines[start:end])):
+            if stands_alone and (whole_file := _FILE_COMMENT.match(comment)):
+                found.setdefault(_WHOLE_FILE, []).append(whole_file["codes"])
+            for match in _LINE_COMMENT.finditer(comment):
+                for line in range(first_line, last_line + 1):
+                    found.setdefault(start + line, []).append(match["codes"])
     return found
 
 
