@@ -7,18 +7,19 @@ What cannot matter, by its effects, is left out freely. Anything else that is le
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from torchmp_lint.analysis.core.containers import stored
+from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Boundary, Reason, Skip
 from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, Sequence, Value, options
 from torchmp_lint.analysis.core.work import Detail, History
 from torchmp_lint.knowledge.effects import BOUNDARY, CAUSES, LEADING, PROCESS_STATE, Effect
 from torchmp_lint.project.entries import Candidate
-from torchmp_lint.project.plan import Entry
+from torchmp_lint.project.plan import MODELS, Entry
 from torchmp_lint.syntax.index import Feature
-from torchmp_lint.syntax.places import Site
+from torchmp_lint.syntax.places import DefId, Site
 
 if TYPE_CHECKING:
     from torchmp_lint.analysis.core.machine import Call, Machine
@@ -33,6 +34,7 @@ _OVERDRAFT = 3  # calls that lead to a boundary are followed until this many bud
 _ALLOWANCE = 100  # for each side call, so that a large model cannot hide the loader after it
 _LATE_ALLOWANCE = 5  # the same once the budget is spent
 _GRACE = 20  # what side calls that may make a cause get beyond their allowance
+_ALTERNATIVE_BUDGET = 40  # for each of the datasets that a name may stand for
 _LAZY_ALLOWANCE = 20  # for a definition or import that was put off until its name was read
 
 # How often one function is run before an earlier result stands in for it.
@@ -45,6 +47,7 @@ _DEPTH = 1_500
 
 _EAGER_MODULES = 120
 _REGISTRATIONS = 150
+_MODELS_BY_NAME = 8
 _SMALL_RUN = 25
 _LARGE_RUN = 150
 
@@ -123,6 +126,10 @@ class Policy:
         """Whether a definition is made where it stands, rather than when its name is first read."""
         return True
 
+    def registrants_to_run(self, m: Machine, members: list[DefId], site: Site) -> list[DefId]:
+        """Which of the definitions that an unknown name may mean are told apart."""
+        return members
+
     def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
         """Whether a run is repeated in every environment that differs in something that it consulted."""
         return True
@@ -147,6 +154,18 @@ class Policy:
 
     def for_lazy_value(self, m: Machine) -> AbstractContextManager[None]:
         return self.own_budget(m, _LAZY_ALLOWANCE, _LAZY_ALLOWANCE)
+
+    def for_alternative(self, m: Machine, value: Value, method: str) -> AbstractContextManager[None]:
+        """Each of several datasets gets a budget once, so that the last is seen as well as the first."""
+        maker = value.cls if isinstance(value, Instance) else value
+        if not isinstance(maker, (Class, Function)):
+            return nullcontext()
+        is_dataset = isinstance(maker, Class) and defines(maker, "__getitem__")
+        effects = self.effects_of(m, maker)
+        is_dataset = is_dataset or effects & (Effect.MAKES_DATASET | BOUNDARY) == Effect.MAKES_DATASET
+        if is_dataset and m.first_time("alternative", maker, method, m.context.process):
+            return self.own_budget(m, _ALTERNATIVE_BUDGET)
+        return nullcontext()
 
     def for_set_up(self, m: Machine) -> AbstractContextManager[None]:
         return self.own_budget(m, _SET_UP_BUDGET)
@@ -227,6 +246,14 @@ class Budgeted(Policy):
         if m.work.registrations > _REGISTRATIONS:
             self.skip(m, site, name, Reason.REGISTRATIONS, effects)
         return m.work.registrations <= _REGISTRATIONS
+
+    def registrants_to_run(self, m: Machine, members: list[DefId], site: Site) -> list[DefId]:
+        # Each model is an entry by itself, and building a whole zoo would take most of the time.
+        models = set(m.code.listed(MODELS)).intersection(members)
+        if len(models) <= _MODELS_BY_NAME:
+            return members
+        self.skip(m, site, f"a choice of {len(models)} models", Reason.REGISTRATIONS, 0)
+        return [each for each in members if each not in models]
 
     def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
         return m.work.total <= (_LARGE_RUN if has_hazards else _SMALL_RUN)

@@ -11,12 +11,12 @@ from torchmp_lint.engine import cache
 from torchmp_lint.engine.files import Files
 from torchmp_lint.engine.memo import Memo, Read, Sealed, seal
 from torchmp_lint.engine.tree import Tree
-from torchmp_lint.project.plan import DECLARING_FILES, HEADER, Entry, FilePlan, acting_imports
+from torchmp_lint.project.plan import DECLARING_FILES, HEADER, MODULES, Entry, FilePlan, acting_imports
 from torchmp_lint.settings import Settings
 from torchmp_lint.source.file import SourceError
 from torchmp_lint.source.project import Project
 from torchmp_lint.syntax.index import FileIndex
-from torchmp_lint.syntax.places import own_name
+from torchmp_lint.syntax.places import TOP_LEVEL, DefId, own_name
 
 if TYPE_CHECKING:
     from torchmp_lint.analysis.policy import Policy
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer")
 # The kinds of table. See `memo.py`.
 PROJECT, SHAPE, FOLDER, FILE, IMPORTS = "project", "shape", "folder", "file", "imports"
+LISTS = "lists"
 # A file's rows are its chunks' code, and these.
 _EFFECTS, _BINDS, _ENTRIES, _RELATIVE = "!", "?", "<entries>", "<relative>"
 _UNPLANNED = FilePlan([], "", 0, [], [], None)
@@ -156,6 +157,18 @@ class Database:
         self._reads.add((FILE, file, _RELATIVE))
         return any(item.module.startswith(".") and item.when != "later" for item in self.index(file).imports)
 
+    def listed(self, key: str) -> list[DefId]:
+        self._reads.add((LISTS, "", key))
+        return self._lists.get(key, [])
+
+    @cached_property
+    def _lists(self) -> dict[str, list[DefId]]:
+        lists = {MODULES: [DefId(file, TOP_LEVEL) for file in self.plan if file.endswith(".py")]}
+        for file, plan in self.plan.items():
+            for key, chunks in plan.listed.items():
+                lists.setdefault(key, []).extend(DefId(file, chunk) for chunk in chunks)
+        return lists
+
     def _effects_in(self, file: str) -> dict[str, int]:
         if file not in self._effects:
             rows = (row.rpartition(":") for row in self.plan.get(file, _UNPLANNED).effects.split())
@@ -177,6 +190,8 @@ class Database:
             return [self.files.state(subject).shape]
         if kind == FOLDER:
             return [*sorted(self.tree.listing(subject))]
+        if kind == LISTS:
+            return [(file, plan.listed) for file, plan in self.plan.items()]
         if kind == IMPORTS:
             return [(file, plan.on_import, plan.imports) for file, plan in self.plan.items()]
         plan = self.plan.get(subject, _UNPLANNED)
@@ -186,6 +201,8 @@ class Database:
         with self.recording():
             if kind == FOLDER:
                 return self.has(subject, name)
+            if kind == LISTS:
+                return self.listed(name)
             if kind == IMPORTS:
                 return self.acting_imports(name)
             return self._row_of_file(subject, name) if kind == FILE else self.version(kind, subject)

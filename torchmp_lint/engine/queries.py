@@ -52,7 +52,7 @@ def _load_plan(database: Database) -> None:
 
 def concerned(plan: Mapping[str, FilePlan], named: Collection[str]) -> list[str]:
     """The files whose entries can have something to say about the named ones."""
-    files = closure(named, lambda file: plan[file].importers if file in plan else ())
+    files = closure(named, lambda file: (*plan[file].importers, *plan[file].readers) if file in plan else ())
     if any(plan[file].on_import for file in named if file in plan):
         # What a module does on import is done before every entry in a package that imports it.
         packages = tuple(

@@ -79,6 +79,15 @@ class Knowledge:
             self._found[name] = replace(self.facts[pattern], name=name) if pattern else None
         return self._found[name]
 
+    def fact_of_base(self, name: str) -> Fact | None:
+        """The same for a base class, where any library's `DataLoader` is taken to derive from torch's."""
+        library, last = name.partition(".")[0], name.rpartition(".")[2]
+        is_loader = suggests("data_loader", last.replace("DataLoader", "Dataloader"))
+        if self.fact(name) or not is_loader or suggests("threads", last):
+            return self.fact(name)
+        is_torchs = library != "builtins" and not suggests("has_other_loaders", library)
+        return self.fact("torch.utils.data.DataLoader") if is_torchs else None
+
     def effects_of(self, dotted: str) -> int:
         """The effects of using a name from outside the project."""
         fact = self.fact(dotted)

@@ -28,6 +28,8 @@ class Effect(IntFlag):
     RANK = auto()
     """It asks which rank it runs on."""
     READS_COMMAND_LINE = auto()
+    PICKS_BY_NAME = auto()
+    """It finds code from a string, so it may reach what nothing refers to."""
 
 
 # Plain numbers, because the analysis tests these on every call and `IntFlag` is slow.

@@ -41,6 +41,11 @@ class Effects:
         self.possible = dict(self.certain)
         spread(self.possible, self._users, self._masks, self._link_by_name())
 
+    def add_possible(self, gained: Mapping[DefId, int]) -> None:
+        for where, effects in gained.items():
+            self.possible[where] |= effects
+        spread(self.possible, self._users, self._masks, gained)
+
     def passed_on(self, where: DefId) -> int:
         """What a reference to this brings to the code that makes it."""
         return self.certain.get(where, 0) & self._masks.get(where, _ALL)

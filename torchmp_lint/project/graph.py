@@ -107,7 +107,8 @@ class Graph:
         node = Node()
         for base in self.symbols.lineage(cls):
             if isinstance(base, str):
-                node.direct |= self.knowledge.effects_of(base)
+                fact = self.knowledge.fact_of_base(base)
+                node.direct |= self.knowledge.effects_of(base) | (fact.effects if fact else 0)
                 continue
             for method in self.symbols.indexes[base.file].definitions[base.chunk].children:
                 if own_name(method).endswith("__") and own_name(method) != "__init_subclass__":

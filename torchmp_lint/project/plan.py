@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from torchmp_lint.knowledge import Fact
 
 DECLARING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 """Those in which a project may declare console commands."""
 HEADER = "@"
 """In front of a chunk's name: what runs as it is defined, rather than when it is called."""
+
+# The keys of the lists of what can be reached by name. The functions below make the others.
+MODULES, DATASETS = "modules", "datasets"
+MODELS = "models"
+"""Modules of torch's, and functions that make them, which lead to no boundary."""
+SHARED_KINDS = ("shared_registry", "registry_function")
 
 
 class Entry(NamedTuple):
@@ -37,6 +46,34 @@ class FilePlan(NamedTuple):
     importers: list[str]
     speaks_for: str | None
     """The folder, ending in "/", whose code its entries show the real use of. `None` for a test."""
+    listed: Mapping[str, list[str]] = {}
+    """Its chunks in each list of what can be reached by name."""
+    readers: Sequence[str] = ()
+    """The files that may reach its code by name."""
+
+
+def members_of(file: str, variable: str) -> str:
+    """What may register itself in a variable, or, with no file, in a library's own table."""
+    return f"in {file} {variable}"
+
+
+def subclasses_of(file: str, chunk: str) -> str:
+    return f"under {file} {chunk}"
+
+
+def class_named(name: str) -> str:
+    return f"class {name}"
+
+
+def offered_by(file: str) -> str:
+    """The global names in a file that are worth trying where a name is unknown. These are not chunks."""
+    return f"from {file}"
+
+
+def shared_table(fact: Fact) -> str:
+    """Which of the libraries' own tables a dotted name belongs to, if any."""
+    table: str = fact.options.get("table") or next(filter(str.isupper, fact.name.split(".")), "")
+    return "TRANSFORMS" if table == "PIPELINES" else table
 
 
 def closure(files: Iterable[str], next_to: Callable[[str], Iterable[str]]) -> set[str]:

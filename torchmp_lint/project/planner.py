@@ -12,6 +12,7 @@ from torchmp_lint.project.graph import Graph
 from torchmp_lint.project.imports import ImportGraph
 from torchmp_lint.project.modules import Modules
 from torchmp_lint.project.plan import HEADER, FilePlan
+from torchmp_lint.project.registries import Registries
 from torchmp_lint.project.symbols import Symbols
 from torchmp_lint.syntax.index import FileIndex
 from torchmp_lint.syntax.places import DefId
@@ -28,6 +29,8 @@ def make_plan(
     symbols = Symbols(indexes, modules, knowledge)
     graph = Graph(symbols, knowledge)
     effects = Effects(graph)
+    registries = Registries(graph, effects)
+    listed = registries.by_file()
     imports = ImportGraph(symbols, modules, effects)
     commands_in: dict[str, list[str]] = {}
     for module, function in dict.fromkeys(commands):
@@ -43,6 +46,8 @@ def make_plan(
             imports.always[file],
             imports.importers[file],
             None if finder.is_test(file) else roles.examples_folder(file),
+            listed[file],
+            sorted(registries.readers.get(file, ())),
         )
         for file, index in indexes.items()
     }

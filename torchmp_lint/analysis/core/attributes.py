@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core import containers, hooks, imports, loaded, names
+from torchmp_lint.analysis.core import by_name, containers, hooks, imports, loaded, names
 from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.events import Access
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -29,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     Method,
     Module,
     Slot,
+    SomeModule,
     Super,
     Union,
     Unknown,
@@ -47,13 +48,19 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
         return _of_instance(m, base, name, site)
     if isinstance(base, External):
         return names.external(m, f"{base.name}.{name}", base)
+    if isinstance(base, SomeModule):
+        return by_name.attribute_of_some_module(m, base, name, site)
     if isinstance(base, Module):
+        if name == "__dict__":
+            return attributes_of(m, base, site)
         return imports.module_attribute(m, imports.local_copy(m, base), name, site)
     if isinstance(base, Union):
         return join_all(attribute(m, option, name, site) for option in base.options if option != NONE)
     if isinstance(base, Class):
         if name in ("__name__", "__qualname__"):
             return Const(base.qualname.rpartition(".")[2])
+        if name == "__subclasses__":
+            return Method(base, name)
         if name == "__match_args__" and base.is_record:
             return m.new_tuple(site, *map(Const, dict.fromkeys(base.fields)))
         found = find(base, name)
@@ -63,6 +70,8 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
         found = find(cls, name, base.after) if isinstance(cls, Class) else None
         return _bound(m, found, base.receiver, site) if found else Method(base.receiver, name)
     if isinstance(base, Function):
+        if name == "__name__" and not base.wraps and name not in base.cell:
+            return Const(base.name)
         return base.cell.get(name) or (NUMBER if name.startswith("__") else Method(base, name))
     if isinstance(base, Container) and base.kind == "values and indices" and name in ("values", "indices"):
         return m.item(base, Const(int(name == "indices")), site)
@@ -126,9 +135,10 @@ def _overridable(instance: Instance, name: str, value: Value) -> Value:
 
 
 def attributes_of(m: Machine, owner: Instance | Module, site: Site) -> Dictionary:
+    if isinstance(owner, Module):
+        return by_name.globals_of(m, owner, site)
     view = m.new(Dictionary, site)
     view.cell, view.born = owner.cell, owner.born
-    view.kind = "globals" if isinstance(owner, Module) else "dict"
     return view
 
 

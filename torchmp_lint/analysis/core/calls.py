@@ -54,9 +54,19 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
         return _call_modelled(m, callee.receiver, callee.name, arguments)
     if isinstance(callee, Union):
         choices = [option for option in callee.options if not isinstance(option, Const)]
-        return m.either(*(partial(call, m, choice, arguments) for choice in choices)) or UNKNOWN
+        return m.either(*(partial(_call_one_of_several, m, each, arguments) for each in choices)) or UNKNOWN
     names.dereference(m, callee, arguments.site)
     return hooks.call_unknown.run(m, callee, arguments)
+
+
+def _call_one_of_several(m: Machine, callee: Value, arguments: Call) -> Value:
+    with m.policy.for_alternative(m, callee, "__call__"):
+        return call(m, callee, arguments)
+
+
+def _call_method_of_one(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
+    with m.policy.for_alternative(m, receiver, name):
+        return call_method(m, receiver, name, arguments)
 
 
 def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
@@ -67,7 +77,7 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
         plain = [option for option in receiver.options if isinstance(option, (Tensor, Unknown))]
         paths = [partial(_call_modelled, m, join_all(plain), name, arguments)] if plain else []
         others = [option for option in receiver.options if option not in plain and option != NONE]
-        paths += [partial(call_method, m, option, name, arguments) for option in others]
+        paths += [partial(_call_method_of_one, m, option, name, arguments) for option in others]
         changes_mode = name in ("to", "cuda", "cpu", "eval", "train") and all(
             instance.is_module for instance in instances(receiver)
         )

@@ -8,6 +8,7 @@ from torchmp_lint.knowledge import Knowledge
 from torchmp_lint.project.modules import Modules
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.index import FileIndex
+from torchmp_lint.syntax.places import DefId
 
 
 class Codebase(Protocol):
@@ -31,5 +32,10 @@ class Codebase(Protocol):
 
     def acting_imports(self, file: str) -> list[tuple[str, int]]:
         """The modules that do something when `file` is imported, in order, each with its effects."""
+
+    def listed(self, key: str) -> list[DefId]:
+        """One of the planner's lists of what can be reached by name. `project/plan.py` has the keys."""
+
+    def may_bind(self, file: str, name: str) -> bool: ...
 
     def imports_relatively(self, file: str) -> bool: ...

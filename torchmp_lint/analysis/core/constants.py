@@ -23,6 +23,7 @@ from torchmp_lint.analysis.core.values import (
     Bound,
     Class,
     Const,
+    Container,
     Descriptor,
     Device,
     Dictionary,
@@ -40,6 +41,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    constant,
     join_all,
     options,
     traits_of,
@@ -157,7 +159,7 @@ def _compare(left: Value, operator_: str, right: Value) -> bool | None:
 
 
 def _contains(whole: Value, part: Value) -> bool | None:
-    if not isinstance(part, Const):
+    if not isinstance(part, Const) or (isinstance(whole, Container) and whole.fill):
         return None
     if isinstance(whole, Text):
         return str(part.value) in whole.prefix or None
@@ -186,6 +188,8 @@ def arithmetic(left: Value, operator_: str, right: Value) -> Value:
 def _arithmetic(left: Value, operator_: str, right: Value) -> Value:
     template = left.value if isinstance(left, Const) and isinstance(left.value, str) else None
     if template is not None and operator_ == "%":
+        if isinstance(constant(right), str) and template.count("%") == template.count("%s") == 1:
+            return Const(template % constant(right))
         return template_ends(template, r"%[-+ #\d.]*\w")
     if isinstance(left, Const) and isinstance(right, Const):
         return _fold(left.value, operator_, right.value) or (UNKNOWN if template else NUMBER)
@@ -225,7 +229,17 @@ def concatenate(parts: list[Value]) -> Value:
     known = [str(part.value) for part in parts if isinstance(part, Const)]
     if len(known) == len(parts) and sum(map(len, known)) < _LONGEST:
         return Const("".join(known))
-    return _text(text_ends(parts[0])[0], text_ends(parts[-1])[1], parts)
+    return _text("".join(_known_end(parts, 0)), "".join(reversed(_known_end(parts[::-1], 1))), parts)
+
+
+def _known_end(parts: list[Value], side: int) -> list[str]:
+    """The pieces of text at one end, as far as the first part that is not wholly known."""
+    pieces = []
+    for part in parts:
+        pieces.append(text_ends(part)[side])
+        if not isinstance(constant(part), str) or sum(map(len, pieces)) >= _LONGEST:
+            break
+    return pieces
 
 
 def template_ends(template: str, field: str) -> Value:

@@ -83,6 +83,8 @@ def entries(dictionary: Dictionary) -> Iterator[tuple[Const, Value]]:
 
 
 def iterate(m: Machine, source: Value, site: Site) -> Items:
+    if isinstance(source, Container) and source.fill:
+        source.fill(UNKNOWN)
     if isinstance(source, Sequence):
         if source.produce and ITEMS not in source.cell:
             m.store.write(source, ITEMS, ANYTHING)
@@ -182,7 +184,7 @@ def _from_index(value: Value) -> Value:
 
 
 def _sequence_item(m: Machine, base: Sequence, key: Value, site: Site) -> Value:
-    items = iterate(m, base, site) if base.produce else stored(base)
+    items = iterate(m, base, site) if base.produce or base.fill else stored(base)
     if isinstance(key, SliceValue):
         if (
             items.exact
@@ -220,8 +222,12 @@ def _whichever_device(found: Value) -> Value:
 
 def lookup(base: Container, key: Value) -> Value | None:
     """What a dictionary may hold under a key, if anything."""
+    if base.fill:
+        base.fill(key)
     if not all(isinstance(option, Const) for option in options(key)):
-        values = stored(base).values if base.kind != "globals" else ()
+        if base.pick:
+            return base.pick(key)
+        values = stored(base).values
         return join_all(values) if values else None
     found = [base.cell[constant(option)] for option in options(key) if constant(option) in base.cell]
     if found:
@@ -297,6 +303,8 @@ def update(m: Machine, target: Dictionary, source: Value, site: Site) -> None:
 
 def _update_from(m: Machine, target: Dictionary, source: Value, site: Site) -> Value:
     if isinstance(source, Dictionary):
+        if source.fill:
+            source.fill(UNKNOWN)
         for key, value in entries(source):
             set_item(m, target, key, value, site)
         if isinstance(others := source.cell.get(OTHERS), Items):

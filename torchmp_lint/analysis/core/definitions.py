@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from torchmp_lint.analysis.core import enums, imports, names
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine
@@ -15,6 +17,7 @@ from torchmp_lint.analysis.core.values import (
     Scope,
     Unknown,
     Value,
+    join_all,
     options,
 )
 from torchmp_lint.syntax import ir
@@ -78,8 +81,16 @@ def _define_chunk(m: Machine, chunk: str) -> Value:
 
 
 def _define(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
+    outer, m.work.is_registering = m.work.is_registering, True
+    try:
+        return _decorated(m, node)
+    finally:
+        m.work.is_registering = outer
+
+
+def _decorated(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
     decorators = [m.evaluate(decorator) for decorator in node.decorators]
-    value: Value = make_function(m, node) if isinstance(node, ir.FunctionDef) else _make_class(m, node)
+    value: Value = make_function(m, node) if isinstance(node, ir.FunctionDef) else _make_classes(m, node)
     for decorator in reversed(decorators):
         decorated = m.call(decorator, Call(m.site(node.at), value))
         if not all(isinstance(option, Unknown) for option in options(decorated)):
@@ -121,13 +132,23 @@ def make_function(m: Machine, node: ir.FunctionDef) -> Function:
     return function
 
 
-def _make_class(m: Machine, node: ir.ClassDef) -> Class:
+def _make_classes(m: Machine, node: ir.ClassDef) -> Value:
+    """Where a function picks a base by name, there is a class for each choice, though not for each pair."""
+    is_registering, m.work.is_registering = m.work.is_registering, m.frame.function is None
+    given = [options(m.evaluate(expression)) for expression in node.bases]
+    m.work.is_registering = is_registering
+    bases = [
+        [each for each in choices if isinstance(each, (Class, External))] or [UNKNOWN] for choices in given
+    ]
+    count = max(map(len, bases), default=1) if m.frame.function else 1
+    return join_all(_make_class(m, node, [each[n % len(each)] for each in bases]) for n in range(count))
+
+
+def _make_class(m: Machine, node: ir.ClassDef, bases: Iterable[Value]) -> Class:
     cls = m.new(Class, m.site(node.at))
     cls.qualname = qualified(m, node.name)
     inherited: list[Class] = []
-    for expression in node.bases:
-        choices = options(m.evaluate(expression))
-        base = next((choice for choice in choices if isinstance(choice, (Class, External))), UNKNOWN)
+    for base in bases:
         if isinstance(base, Class):
             inherited += base.order
             cls.fields += base.fields
@@ -157,7 +178,7 @@ def _make_class(m: Machine, node: ir.ClassDef) -> Class:
 
 def _inherit_external(m: Machine, cls: Class, base: Value) -> None:
     cls.library_bases |= {base.name} if isinstance(base, External) else set()
-    fact = m.knowledge.fact(base.name) if isinstance(base, External) else None
+    fact = m.knowledge.fact_of_base(base.name) if isinstance(base, External) else None
     if isinstance(base, External) and fact and fact.kind in INITIALISERS:
         if cls.fact is None or fact.options.get("iterable"):
             cls.fact, cls.start_method = fact, base.method

@@ -111,3 +111,8 @@ def environment_variable(name: Value) -> Value:
 @Hook
 def set_environment_variable(m: Machine, name: Value, value: Value) -> None:
     pass
+
+
+@Hook
+def build_parts(m: Machine, owner: Instance, site: Site) -> None:
+    """A library's object turns the settings that it was given into objects."""

@@ -56,7 +56,7 @@ class Deferred(Lazy):
             m.frame, frame.scope = outer
 
     def _act(self) -> Value:
-        return _out_of_order(self.machine, self.imports, partial(self.action, self.machine, self.subject))
+        return out_of_order(self.machine, self.imports, partial(self.action, self.machine, self.subject))
 
 
 class _LazyImport(Deferred):
@@ -68,7 +68,7 @@ class _LazyImport(Deferred):
         return self.action(self.machine, self.subject)
 
 
-def _out_of_order(m: Machine, imports: Imports, compute: Callable[[], Value]) -> Value:
+def out_of_order(m: Machine, imports: Imports, compute: Callable[[], Value]) -> Value:
     outer = m.imports, m.context, m.state, m.ranks, imports.is_eager
     depth = m.context.caller.depth if m.context.caller else 0
     m.imports, m.ranks, imports.is_eager = imports, ALL_RANKS, False
@@ -126,6 +126,7 @@ def load(m: Machine, target: Target, site: Site, run_as: str = "") -> Module:
     module.folder = target.stem if target.is_package else posixpath.dirname(target.stem)
     module.is_package = target.is_package
     module.cell["__name__"] = Const(module.name)
+    module.cell["__package__"] = Const(module.folder.replace("/", "."))
     if target.file:
         m.log.executed.add((target.file, TOP_LEVEL))
         position = len(m.store.trail)
@@ -141,14 +142,14 @@ def local_copy(m: Machine, module: Module) -> Module:
     """The running process's own copy of a module: a spawned child imports each afresh."""
     if own := m.imports.modules.get(module.file):
         return own
-    loaded = _out_of_order(m, m.imports, lambda: load(m, target_of(module.file), m.nowhere))
+    loaded = out_of_order(m, m.imports, lambda: load(m, target_of(module.file), m.nowhere))
     return loaded if isinstance(loaded, Module) else module
 
 
 def module_attribute(m: Machine, module: Module, name: str, site: Site) -> Value:
     found = names.read_global(m, module, name, site)
     if found is None and (target := _submodule(m, module, name)):
-        return _out_of_order(m, m.imports, lambda: load(m, target, site))
+        return out_of_order(m, m.imports, lambda: load(m, target, site))
     return found or Unknown(name)
 
 
@@ -157,7 +158,7 @@ def _submodule(m: Machine, module: Module, name: str) -> Target | None:
 
 
 def import_module(m: Machine, dotted: str, site: Site) -> Value:
-    target = _resolve(m, dotted, None)
+    target = resolve(m, dotted, None)
     if target is None:
         return Unknown() if dotted.startswith(".") else External(m.knowledge.canonical_path(dotted), True)
     return load(m, target, site)
@@ -188,10 +189,10 @@ def run_import(m: Machine, node: ir.Import) -> bool:
 
 
 def _project_target(m: Machine, node: ir.Import) -> Target | None:
-    return None if _is_modelled(m, node) else _resolve(m, node.module, node.name)
+    return None if _is_modelled(m, node) else resolve(m, node.module, node.name)
 
 
-def _resolve(m: Machine, module: str, name: str | None) -> Target | None:
+def resolve(m: Machine, module: str, name: str | None) -> Target | None:
     folder, script_folder = m.frame.file.rpartition("/")[0], m.entry.file.rpartition("/")[0]
     return m.code.modules.resolve(module, name, folder, script_folder)
 

@@ -159,6 +159,8 @@ class Imports:
         self.is_eager = False
         """Whether the running code is in its true order, so that imports and definitions may run at once."""
         self.parent: Imports | None = None
+        self.registries: dict[str, Instance] = {}
+        """The libraries' own, by the name of their table."""
 
 
 @dataclass

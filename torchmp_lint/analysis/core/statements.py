@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from torchmp_lint.analysis.core import (
+    by_name,
     cleanup,
     containers,
     definitions,
@@ -121,9 +122,7 @@ def _assign(m: Machine, node: ir.Assign) -> bool:
         and len(node.targets) == 1
     ):
         # Libraries keep tables of thousands of rows at module level, and few are ever read.
-        m.store.write(
-            m.frame.module, first.name, imports.Deferred(m, _evaluate_later, node.value, first.name)
-        )
+        m.store.write(m.frame.module, first.name, imports.Deferred(m, _evaluate_later, node, first.name))
         return True
     value = m.evaluate(node.value)
     if value is NEVER and isinstance(node.value, ir.Yield):
@@ -133,13 +132,18 @@ def _assign(m: Machine, node: ir.Assign) -> bool:
     for target in node.targets:
         if type(target) is ir.Name:
             names.bind(m, target.name, value, target.at)
+            if m.frame.function is None:
+                by_name.note_variable(m, target.name, value)
         else:
             assign(m, target, value, m.site(node.at))
     return True
 
 
-def _evaluate_later(m: Machine, node: ir.Expr) -> Value:
-    return m.evaluate(node)
+def _evaluate_later(m: Machine, node: ir.Assign) -> Value:
+    value, target = m.evaluate(node.value), node.targets[0]
+    if isinstance(target, ir.Name):
+        by_name.note_variable(m, target.name, value)
+    return value
 
 
 def _annotated(m: Machine, node: ir.Annotated) -> bool:

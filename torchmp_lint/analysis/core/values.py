@@ -129,6 +129,14 @@ class External(Value):
 
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)
+class SomeModule(Value):
+    """A module that was imported by a name that is not fully known."""
+
+    files: tuple[str, ...] | None
+    """Those of the project's that it may be, or `None` if it may be any module at all."""
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
 class Device(Value):
     kind: str
     """"cpu", "cuda", "chosen" (by the user, so perhaps CUDA), "replica" (the input's) or "unseen"."""
@@ -324,6 +332,10 @@ class Instance(Heap):
 class Container(Heap):
     kind = "list"
     holder: Slot | None = None
+    fill: Callable[[Value], None] | None = None
+    """For a registry, lets the definitions register that a key may mean."""
+    pick: Callable[[Value], Value] | None = None
+    """For a module's globals, gives what a key that is not fully known may mean."""
 
 
 class Sequence(Container):
@@ -476,7 +488,7 @@ def _bounded(values: Iterable[Value]) -> dict[Value, None]:
         if number < _MAX_OPTIONS:
             kept[value] = value
         elif isinstance(value, (Function, Class, Instance)):
-            kept.setdefault((value.site, getattr(value, "cls", None)), value)
+            kept.setdefault((value.site, getattr(value, "cls", None), getattr(value, "order", ())[1:]), value)
         else:
             kept[TOO_MANY] = TOO_MANY
     return dict.fromkeys(kept.values())

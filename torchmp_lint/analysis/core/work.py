@@ -23,6 +23,10 @@ class Work:
     """Inside a side call, the value of `spent` at which further side calls are skipped. Otherwise 0."""
     children_with_budgets: int = 0
     registrations: int = 0
+    is_registering: bool = False
+    """Whether a definition is being put into a registry, which may look into itself meanwhile."""
+    building: tuple[Value, ...] = ()
+    """The libraries' registries that are building a member."""
     runs: dict[Hashable, int] = field(default_factory=dict)
     active: dict[Function, int] = field(default_factory=dict)
     results: dict[Hashable, Value] = field(default_factory=dict)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchmp_lint.analysis.core import containers, hooks
-from torchmp_lint.analysis.core.constants import as_flag, template_ends, text_ends
+from torchmp_lint.analysis.core import by_name, containers, hooks
+from torchmp_lint.analysis.core.constants import as_flag, concatenate, template_ends, text_ends
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
     DELETED,
@@ -20,6 +20,7 @@ from torchmp_lint.analysis.core.values import (
     OTHERS,
     SMALL,
     UNKNOWN,
+    Class,
     Const,
     Container,
     Descriptor,
@@ -56,7 +57,34 @@ def call(m: Machine, receiver: Value, call: Call) -> Value:
         return _of_sequence(m, receiver, call)
     if isinstance(receiver, Descriptor):
         return replace(receiver, setter=call.first) if call.name == "setter" else receiver
+    if isinstance(receiver, Class) and call.name == "__subclasses__":
+        return m.new_sequence(call.site, Items(tuple(by_name.subclasses(m, receiver))))
+    if isinstance(whole := constant(receiver), str) and (found := _of_known_text(m, whole, call)):
+        return found
     return _of_text(receiver, call) if isinstance(receiver, (Const, Text)) else UNKNOWN
+
+
+def _of_known_text(m: Machine, whole: str, call: Call) -> Value | None:
+    """The methods with which programs take a dotted name apart, or put one together."""
+    given, name = list(map(constant, call.args)), call.name
+    if name == "join" and isinstance(call.first, Sequence):
+        parts = containers.stored(call.first)
+        if parts.exact and parts.values and call.first.kind != "set":
+            return concatenate([each for part in parts.values for each in (Const(whole), part)][1:])
+    if not given or call.keywords or call.extra or not all(isinstance(each, (str, int)) for each in given):
+        return None
+    if name == "format" and whole.count("{") == whole.count("{}") == len(given):
+        pieces = zip(map(Const, whole.split("{}")), (*call.args, Const("")), strict=True)
+        return concatenate([each for pair in pieces for each in pair])
+    if name in ("split", "rsplit", "partition", "rpartition", "replace", "removeprefix", "removesuffix"):
+        try:
+            result = getattr(whole, name)(*given)
+        except (TypeError, ValueError, OverflowError):
+            return None
+        if isinstance(result, str):
+            return concatenate([Const(result)])
+        return m.new_sequence(call.site, Items(tuple(map(Const, result))), type(result).__name__)
+    return None
 
 
 def _of_text(text: Value, call: Call) -> Value:
@@ -163,6 +191,10 @@ def _view(m: Machine, dictionary: Dictionary, call: Call) -> Items:
             else m.new_tuple(call.site, key, value)
         )
 
+    if dictionary.pick:
+        return some_of([part(NUMBER, dictionary.pick(UNKNOWN))])
+    if dictionary.fill:
+        dictionary.fill(UNKNOWN)
     known = Items(tuple(part(key, value) for key, value in containers.entries(dictionary)))
     others = dictionary.cell.get(OTHERS)
     if not isinstance(others, Items):

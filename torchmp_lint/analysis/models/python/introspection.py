@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core import attributes, containers
+from torchmp_lint.analysis.core import attributes, by_name, containers
 from torchmp_lint.analysis.core.constants import as_flag
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -27,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
     Module,
     PerRank,
     Sequence,
+    SomeModule,
     Super,
     Tensor,
     Unknown,
@@ -66,6 +67,8 @@ def _type(m: Machine, call: Call) -> Value:
 @builtin("vars globals")
 def _namespace(m: Machine, call: Call) -> Value:
     owner = m.frame.module if call.name == "globals" else call.first
+    if isinstance(owner, SomeModule):
+        return by_name.namespace_of(m, owner, call.site)
     return attributes.attributes_of(m, owner, call.site) if isinstance(owner, (Instance, Module)) else UNKNOWN
 
 
@@ -73,8 +76,11 @@ def _namespace(m: Machine, call: Call) -> Value:
 def _getattr(m: Machine, call: Call) -> Value:
     owner, default = call.first, call.get(2)
     found = []
-    for name in map(constant, options(call.get(1) or UNKNOWN)):
-        if not isinstance(name, str):
+    for key in options(call.get(1) or UNKNOWN):
+        name = constant(key)
+        if not isinstance(name, str) and any(isinstance(o, (Module, SomeModule)) for o in options(owner)):
+            found.append(by_name.any_member(m, owner, key, call.site))
+        elif not isinstance(name, str):
             others = owner.cell.get(OTHERS) if isinstance(owner, Instance) else None
             found.append(
                 others.element if isinstance(others, Items) else Unknown(traits=traits_of(owner) & INHERITED)

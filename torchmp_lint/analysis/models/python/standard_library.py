@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from copy import copy
 
-from torchmp_lint.analysis.core import constants, hooks, imports, loaded
+from torchmp_lint.analysis.core import constants, hooks, loaded
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function
@@ -26,7 +26,6 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
-    constant,
     join_all,
     options,
     some_of,
@@ -153,9 +152,3 @@ def _auto(m: Machine, fact: Fact, call: Call) -> Value:
 @function("in_thread")
 def _in_thread(m: Machine, fact: Fact, call: Call) -> Value:
     return m.call(call.first, call.with_args(*call.args[1:]))
-
-
-@function("dynamic_import")
-def _import(m: Machine, fact: Fact, call: Call) -> Value:
-    name = constant(call.first)
-    return imports.import_module(m, name, call.site) if isinstance(name, str) else UNKNOWN

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import partial
 
-from torchmp_lint.analysis.core import containers, names
+from torchmp_lint.analysis.core import containers, hooks, names
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action, Serving
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -38,7 +38,7 @@ from torchmp_lint.syntax.places import Site
 
 INDEX = Unknown("index", FROM_INDEX | SMALL)
 SAMPLE = Unknown(traits=FROM_INDEX)
-_PER_ITEM = ("loader", "transforms", "transform", "target_transform")
+_PER_ITEM = ("loader", "transforms", "transform", "target_transform", "pipeline")
 
 
 def is_iterable(dataset: Instance) -> bool:
@@ -64,10 +64,14 @@ def fetch(m: Machine, dataset: Value, site: Site) -> Value:
             ).element
         return m.item(option, INDEX, site)
 
+    def one_of_several(option: Value) -> Value:
+        with m.policy.for_alternative(m, option, "__getitem__"):
+            return one(option)
+
     choices = [option for option in options(dataset) if option != NONE]
-    return (
-        one(choices[0]) if len(choices) == 1 else m.either(*(partial(one, choice) for choice in choices))
-    ) or UNKNOWN
+    if len(choices) == 1:
+        return one(choices[0])
+    return m.either(*(partial(one_of_several, choice) for choice in choices)) or UNKNOWN
 
 
 def adopt(m: Machine, dataset: Value, collate: Value | None = None) -> list[Instance]:
@@ -99,6 +103,7 @@ def _assume_a_loader(m: Machine, dataset: Instance) -> None:
 @initialiser("dataset transform")
 def _keep(m: Machine, instance: Instance, call: Call) -> None:
     keep_arguments(m, instance, call)
+    hooks.build_parts.run(m, instance, call.site)
     instance.notes.given = tuple(
         name for name in instance.cell if name in call.named(instance.fact) or str(name).startswith("<")
     )

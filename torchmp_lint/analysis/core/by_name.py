@@ -1,0 +1,186 @@
+"""Reach definitions that the running code does not name: those in a registry, a module or a folder.
+
+A project may register hundreds of classes, in modules that it imports by scanning a folder. So a registry is
+filled when it is read, from the planner's list of who registers there, and however they came to be imported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+from torchmp_lint.analysis.core import imports, names
+from torchmp_lint.analysis.core.machine import Imports, Machine
+from torchmp_lint.analysis.core.values import (
+    NONE,
+    OTHERS,
+    UNKNOWN,
+    Class,
+    Const,
+    Container,
+    Dictionary,
+    Instance,
+    Items,
+    Module,
+    SomeModule,
+    Text,
+    Unknown,
+    Value,
+    constant,
+    join_all,
+    options,
+    some_of,
+)
+from torchmp_lint.project import plan, roles
+from torchmp_lint.project.modules import target_of
+from torchmp_lint.syntax.places import TOP_LEVEL, DefId, Site, own_name
+
+_NESTING = 3
+"""How deep in a variable a table may lie: in a dictionary of tables that an object keeps."""
+
+
+def in_sight(m: Machine, key: str) -> list[DefId]:
+    """One of the planner's lists, less the tests and examples that the entry has nothing to do with."""
+    return [each for each in m.code.listed(key) if _is_in_sight(m, each.file)]
+
+
+def _is_in_sight(m: Machine, file: str) -> bool:
+    if file in m.imports.modules:
+        return True
+    return not roles.is_in_test_suite(file) and m.entry.file.startswith(roles.examples_folder(file))
+
+
+def module_in(m: Machine, file: str) -> Value:
+    return imports.out_of_order(m, m.imports, partial(imports.load, m, target_of(file), m.nowhere))
+
+
+def definition(m: Machine, where: DefId) -> Value:
+    """What a listed definition's name means, once its module is imported."""
+    module = module_in(m, where.file)
+    if where.chunk == TOP_LEVEL or not isinstance(module, Module):
+        return module
+    return names.settle(module.cell.get(own_name(where.chunk), UNKNOWN))
+
+
+class Registrants:
+    """The definitions that may still put themselves into a table."""
+
+    def __init__(self, m: Machine, table: Container) -> None:
+        self._machine, self._table = m, table
+        self._imports: Imports = m.imports
+        self._keys: list[str] = []
+        self._done: set[DefId] = set()
+
+    def add(self, key: str) -> None:
+        self._keys += [key] * (key not in self._keys)
+
+    def __call__(self, wanted: Value) -> None:
+        """Let them register. For a known key that stops as soon as the key is there."""
+        m = self._machine
+        if not m.work.is_registering and not self._has(wanted):
+            m.work.is_registering = True
+            try:
+                imports.out_of_order(m, self._imports, partial(self._fill, wanted))
+            finally:
+                m.work.is_registering = False
+
+    def _has(self, wanted: Value) -> bool:
+        return all(isinstance(each, Const) and each.value in self._table.cell for each in options(wanted))
+
+    def _fill(self, wanted: Value) -> Value:
+        m = self._machine
+        waiting = [each for key in self._keys for each in in_sight(m, key) if each not in self._done]
+        spellings = set(map(constant, options(wanted)))
+        self._register((each for each in waiting if own_name(each.chunk) in spellings), wanted)
+        if waiting and not self._has(wanted):
+            chosen = m.policy.registrants_to_run(m, waiting, self._table.site)
+            self._register(chosen, wanted)
+            if len(chosen) < len(waiting) and isinstance(self._table, Dictionary):
+                others = self._table.cell.get(OTHERS)
+                known = others.values if isinstance(others, Items) else ()
+                self._table.cell[OTHERS] = some_of([*known, UNKNOWN])
+        return NONE
+
+    def _register(self, members: Iterable[DefId], wanted: Value) -> None:
+        for member in members:
+            if self._has(wanted):
+                return
+            self._done.add(member)
+            definition(self._machine, member)
+
+
+def expect_members(m: Machine, key: str, value: Value, depth: int = _NESTING) -> None:
+    """Have the tables in `value` filled from one of the planner's lists when they are read."""
+    for holder in options(value) if depth else ():
+        if isinstance(holder, Container):
+            registrants = holder.fill if isinstance(holder.fill, Registrants) else Registrants(m, holder)
+            registrants.add(key)
+            holder.fill = registrants
+        if isinstance(holder, (Dictionary, Instance)):
+            for inner in list(holder.cell.values()):
+                expect_members(m, key, inner, depth - 1)
+
+
+def note_variable(m: Machine, name: str, value: Value) -> None:
+    """A global or a class attribute is assigned, and may be a registry."""
+    frame = m.frame
+    if isinstance(value, (Container, Instance)):
+        key = plan.members_of(frame.file, f"{frame.qualname}.{name}" if frame.defining else name)
+        if m.code.listed(key):
+            expect_members(m, key, value)
+
+
+def subclasses(m: Machine, cls: Class) -> list[Value]:
+    listed = in_sight(m, plan.subclasses_of(cls.site.file, cls.site.chunk))
+    chosen = m.policy.registrants_to_run(m, listed, cls.site)
+    return [*(definition(m, each) for each in chosen), *[UNKNOWN] * (len(chosen) < len(listed))]
+
+
+def fits(name: str, pattern: Value) -> bool:
+    return not isinstance(pattern, Text) or (
+        name.startswith(pattern.prefix) and name.endswith(pattern.suffix)
+    )
+
+
+def any_member(m: Machine, owner: Value, pattern: Value, site: Site) -> Value:
+    """What a module may have under a name of which at most the ends are known.
+
+    Only datasets, what makes them, and classes that lead to a boundary are told apart.
+    """
+    found = []
+    for option in options(owner):
+        files = option.files if isinstance(option, SomeModule) else ()
+        for file in (option.file,) if isinstance(option, Module) else files or ():
+            for _, name in m.code.listed(plan.offered_by(file)):
+                if fits(name, pattern):
+                    found += options(m.attribute(module_in(m, file), name, site))
+    # A function that picks by name is not among its own choices.
+    running = {function for function, calls in m.work.active.items() if calls}
+    found = [each for each in found if each not in running]
+    is_all_data = found and all(isinstance(each, Class) and each.fact for each in found)
+    return join_all(found if is_all_data else [*found, UNKNOWN])
+
+
+def attribute_of_some_module(m: Machine, module: SomeModule, name: str, site: Site) -> Value:
+    if name == "__dict__":
+        return namespace_of(m, module, site)
+    if module.files is None:
+        files = [each.file for each in in_sight(m, plan.class_named(name))]
+    else:
+        files = [file for file in module.files if m.code.may_bind(file, name)]
+    members = [DefId(file, name) for file in files]
+    chosen = m.policy.registrants_to_run(m, members, site)
+    found = [m.attribute(module_in(m, each.file), name, site) for each in chosen]
+    is_whole = found and module.files is not None and len(chosen) == len(members)
+    return join_all(found if is_whole else [*found, Unknown(name)])
+
+
+def namespace_of(m: Machine, module: SomeModule, site: Site) -> Dictionary:
+    return m.new_dictionary(site, {OTHERS: some_of([any_member(m, module, UNKNOWN, site)])})
+
+
+def globals_of(m: Machine, module: Module, site: Site) -> Dictionary:
+    view = m.new(Dictionary, site)
+    view.cell, view.born, view.kind = module.cell, module.born, "globals"
+    view.pick = lambda pattern: any_member(m, module, pattern, site)
+    return view

@@ -1,0 +1,187 @@
+"""List the definitions that code can reach by name, without naming them: through a registry, say.
+
+The lists say only where to look. The analysis still runs each registration, so a needless item costs time
+and changes no finding. `plan.py` describes the lists.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.knowledge.effects import BOUNDARY, Effect
+from torchmp_lint.project import plan, roles
+from torchmp_lint.project.effects import Effects
+from torchmp_lint.project.graph import DECORATORS, Graph
+from torchmp_lint.project.symbols import VARIABLE, Symbol
+from torchmp_lint.syntax.index import Definition, Feature
+from torchmp_lint.syntax.places import TOP_LEVEL, DefId, own_name, owner_of
+
+_REGISTERS, _DATASET, _MODULE = Effect.REGISTERS.value, Effect.MAKES_DATASET.value, Effect.MAKES_MODULE.value
+
+
+class Registries:
+    def __init__(self, graph: Graph, effects: Effects) -> None:
+        self._graph, self._symbols, self._effects = graph, graph.symbols, effects
+        self._tables: dict[DefId, list[str]] = {}
+        self._offered: dict[str, dict[str, DefId]] = {}
+        self.lists: dict[str, list[DefId]] = {}
+        for file, index in self._symbols.indexes.items():
+            for chunk, definition in index.definitions.items():
+                for key in dict.fromkeys(self._keys(DefId(file, chunk), definition)):
+                    self.lists.setdefault(key, []).append(DefId(file, chunk))
+        self._datasets = set(self.lists.get(plan.DATASETS, ()))
+        self.readers: dict[str, set[str]] = {}
+        """For each file, those whose code may pick one of its definitions without importing it."""
+        self._link_readers()
+
+    def by_file(self) -> dict[str, dict[str, list[str]]]:
+        """Each file's part of each list."""
+        parts: dict[str, dict[str, list[str]]] = {file: {} for file in self._symbols.indexes}
+        for key, members in self.lists.items():
+            for file, chunk in members:
+                parts[file].setdefault(key, []).append(chunk)
+        for file, own in parts.items():
+            offered = self._offered_by(file)
+            # Where a module has datasets, its other classes are their helpers.
+            data = [name for name, where in offered.items() if self._makes_a_dataset(where)]
+            if offered:
+                own[plan.offered_by(file)] = data or list(offered)
+        return parts
+
+    def _keys(self, where: DefId, definition: Definition) -> Iterator[str]:
+        file, chunk = where
+        certain = self._effects.certain[where]
+        if definition.kind == "module":
+            is_active = certain & _REGISTERS or any(map(_is_named_to_register, definition.references))
+            # A script's changes to a table are its own, so only a module that hands over a class counts.
+            is_script = certain & BOUNDARY or self._symbols.indexes[file].guarded is not None
+            if (
+                is_active
+                and not is_script
+                and any(map(self._symbols.is_class, self._graph.nodes[where].edges))
+            ):
+                yield from self._filled_by(file, definition.references)
+        elif not owner_of(chunk):
+            decorators = self._effects.certain.get(DefId(file, DECORATORS + chunk), 0)
+            if decorators & _REGISTERS or any(map(_is_named_to_register, definition.decorators)):
+                yield from self._filled_by(file, definition.decorators)
+            is_model = (self._graph.nodes[where].direct if definition.kind == "class" else certain) & _MODULE
+            if is_model and not certain & (BOUNDARY | _DATASET):
+                yield plan.MODELS
+            if definition.kind == "class":
+                yield from self._keys_of_class(where, definition)
+
+    def _keys_of_class(self, cls: DefId, definition: Definition) -> Iterator[str]:
+        symbols = self._symbols
+        yield plan.class_named(own_name(cls.chunk))
+        for reference in definition.bases:
+            bases = symbols.meaning(cls.file, "", reference).symbols
+            yield from (plan.subclasses_of(*b) for b in bases if isinstance(b, DefId) and symbols.is_class(b))
+        for hook in symbols.attribute(cls, "__init_subclass__", skip_own=True):
+            yield from self._tables_behind(hook)
+        facts = (self._graph.knowledge.fact(b) for b in symbols.lineage(cls) if isinstance(b, str))
+        if any(fact and fact.kind == "dataset" for fact in facts) or (
+            symbols.attribute(cls, "__getitem__")
+            and any(isinstance(b, DefId) and suggests("dataset", b.chunk) for b in symbols.lineage(cls))
+        ):
+            yield plan.DATASETS
+
+    def _filled_by(self, file: str, references: Iterable[str]) -> Iterator[str]:
+        for reference in references:
+            for symbol in self._symbols.meaning(file, "", reference).symbols:
+                yield from self._tables_behind(symbol)
+
+    def _tables_behind(self, symbol: Symbol) -> list[str]:
+        """The tables that a variable stands for, or that a function which registers things may fill."""
+        if isinstance(symbol, str):
+            fact = self._graph.knowledge.fact(symbol)
+            table = plan.shared_table(fact) if fact and fact.kind in plan.SHARED_KINDS else ""
+            return [plan.members_of("", table)] if table else []
+        if not isinstance(symbol, DefId):
+            return []
+        if symbol not in self._tables:
+            self._tables[symbol] = []  # for functions that call each other
+            self._tables[symbol] = list(dict.fromkeys(self._find_tables(symbol)))
+        return self._tables[symbol]
+
+    def _find_tables(self, where: DefId) -> Iterator[str]:
+        symbols, name = self._symbols, where.chunk.removeprefix(VARIABLE)
+        if where.chunk.startswith(VARIABLE):
+            if name not in symbols.indexes[where.file].variables:
+                return
+            yield plan.members_of(where.file, name)
+            references = symbols.variable(where).references  # a parent registry, or the owner of a method
+        elif symbols.is_class(where):
+            return
+        else:
+            definition = symbols.indexes[where.file].definitions[name]
+            references = definition.references
+            writes = definition.features & Feature.WRITES_OUTSIDE or self._effects.certain[where] & _REGISTERS
+            if not (writes or any(map(_is_named_to_register, references))):
+                return
+        for reference in references:
+            for symbol in symbols.meaning(where.file, owner_of(name), reference).symbols:
+                yield from self._tables_behind(symbol)
+
+    def _makes_a_dataset(self, where: DefId) -> bool:
+        if self._symbols.is_class(where):
+            return where in self._datasets
+        return self._effects.certain[where] & (_DATASET | BOUNDARY) == _DATASET
+
+    def _offered_by(self, file: str) -> dict[str, DefId]:
+        """A module's global names that mean a class other than a plain model, or a maker of datasets."""
+        if file not in self._offered:
+            offered = self._offered[file] = {}
+            index = self._symbols.indexes[file]
+            names = [*map(own_name, index.definitions[TOP_LEVEL].children)]
+            names += [name for name, variable in index.variables.items() if variable.aliases]
+            for item in index.imports:
+                target = self._symbols.target(file, item) if item.name and item.when != "later" else None
+                if target and target.file in self._symbols.indexes and target.file:
+                    names += self._offered_by(target.file) if item.name == "*" else [item.alias]
+            for name in names:
+                for each in self._symbols.meaning(file, "", name).symbols if "." not in name else ():
+                    if isinstance(each, DefId) and self._is_worth_offering(each):
+                        offered[name] = each
+        return self._offered[file]
+
+    def _is_worth_offering(self, where: DefId) -> bool:
+        if where.chunk.startswith(VARIABLE):
+            return False
+        return self._makes_a_dataset(where) or (
+            self._symbols.is_class(where) and bool(self._effects.certain[where] & BOUNDARY)
+        )
+
+    def _link_readers(self) -> None:
+        """Give the code that reads a table the effects of all that is in it."""
+        gained: dict[DefId, int] = {}
+        totals: dict[str, int] = {}
+        reading: dict[str, set[str]] = {}
+        for where, node in self._graph.nodes.items():
+            if node.direct & (Effect.LOADS | Effect.PICKS_BY_NAME):
+                reading.setdefault(plan.DATASETS, set()).add(where.file)
+            if where.chunk.startswith((VARIABLE, plan.HEADER)) or node.direct & _REGISTERS:
+                continue
+            variables = (edge for edge in node.edges if edge.chunk.startswith(VARIABLE))
+            for key in (plan.members_of(each.file, each.chunk[1:]) for each in variables):
+                if key in self.lists and where.chunk != TOP_LEVEL:
+                    if key not in totals:
+                        totals[key] = self._effects_of_all(self.lists[key])
+                    gained[where] = gained.get(where, 0) | totals[key]
+                    reading.setdefault(key, set()).add(where.file)
+        self._effects.add_possible(gained)
+        for key, files in reading.items():
+            for member in self.lists.get(key, ()):
+                if not roles.is_in_test_suite(member.file):
+                    self.readers.setdefault(member.file, set()).update(files)
+
+    def _effects_of_all(self, members: Iterable[DefId]) -> int:
+        total = 0
+        for member in members:
+            total |= self._effects.certain[member]
+        return total & ~_REGISTERS
+
+
+def _is_named_to_register(reference: str) -> bool:
+    return suggests("registers", reference.rpartition(".")[2])
