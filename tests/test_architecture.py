@@ -48,3 +48,21 @@ def test_imports_follow_the_table(allowed, imports):
 @pytest.mark.parametrize(("library", "users"), [("torch", {"verify"}), ("libcst", {"syntax", "fixes"})])
 def test_heavy_libraries_stay_in_their_folders(imports, library, users):
     assert {part for part, _, name in imports if name.partition(".")[0] == library} == users
+
+
+@pytest.mark.parametrize(
+    ("folder", "may_import"),
+    [
+        ("analysis/core", ("core.", "policy.")),
+        ("analysis/processes", ("core.", "processes.")),
+        ("rules", ("program.", "core.events.", "core.values.", "core.process_state.")),
+    ],
+)
+def test_imports_within_the_analysis_go_one_way(imports, folder, may_import):
+    names = [
+        f"{name.removeprefix('torchmp_lint.analysis.')}."
+        for _, file, name in imports
+        if file.startswith(f"torchmp_lint/{folder}/") and name.startswith("torchmp_lint.analysis.")
+    ]
+    assert names
+    assert [name for name in names if not name.startswith(may_import)] == []

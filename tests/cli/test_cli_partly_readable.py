@@ -40,8 +40,9 @@ def test_a_broken_cell_is_an_error_only_if_it_could_hide_a_finding(project, cli,
     assert cli().status == status
 
 
-def test_a_generated_dictionary_is_not_refused(project, places):
-    rows = "".join(f"    'label {n}': ({n}, -0.5, None),\n" for n in range(50_000))
+@pytest.mark.parametrize("row", ["({n}, -0.5, None)", "dict(number={n}, weight=float('{n}'))"])
+def test_a_generated_dictionary_is_not_refused(project, places, row):
+    rows = "".join(f"    'label {n}': {row.format(n=n)},\n" for n in range(50_000))
     script = f"import multiprocessing\nLABELS = {{\n{rows}}}\nif __name__ == '__main__':\n    {POOL}\n"
     project({"labels.py": script, "use.py": "import labels, torch\nprint(labels.LABELS)\n"})
     assert places() == ["labels.py:50005:32: TMP202"]

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from functools import cache
 from hashlib import blake2b
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,10 @@ def tool_digest(kind: str) -> str:
     """Changes with the version, and with any edit to the code that decides what one of the folders holds."""
     package = os.path.dirname(os.path.dirname(__file__))
     stamps = sorted(stamp for folder in _DECIDING_CODE[kind] for stamp in _stamps(f"{package}/{folder}"))
-    return digest(__version__, sys.version_info[:2], stamps)
+    # A newer libcst reads syntax that an older one refused. Finding it does not import it.
+    parser = find_spec("libcst")
+    installed = os.stat(parser.origin).st_mtime_ns if parser and parser.origin else 0
+    return digest(__version__, sys.version_info[:2], installed, stamps)
 
 
 def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:

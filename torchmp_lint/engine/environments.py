@@ -15,6 +15,7 @@ _DEFAULTS = {
     Environment("windows", "spawn"): "Windows",
     Environment("linux", "forkserver"): "Linux from Python 3.14",
 }
+_PLATFORM_NAMES = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
 def defaults(settings: Settings) -> list[Environment]:
@@ -68,7 +69,7 @@ def consequence(
     places: dict[str, list[str]] = {}
     for environment in (environment for environment in checked if environment in methods):
         places.setdefault(environment.start_method, []).append(
-            _DEFAULTS.get(environment, environment.platform)
+            _DEFAULTS.get(environment) or _PLATFORM_NAMES[environment.platform]
         )
     return f"{verb} under " + " and ".join(
         f"{method} ({', '.join(names)})" for method, names in places.items()

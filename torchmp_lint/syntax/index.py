@@ -36,6 +36,10 @@ class Feature:
     TAKES_ARGUMENTS = 1 << 7
 
 
+Table = tuple[Span, str]
+"""A long stretch of data in a literal, and the code that stands in for it. Columns count UTF-8 bytes."""
+
+
 class Kept(NamedTuple):
     """One value that a function assigns to an attribute, traced back through its local variables."""
 
@@ -92,8 +96,7 @@ class FileIndex(NamedTuple):
     variables: dict[str, Variable] = {}  # noqa: RUF012 - never changed
     guarded: References | None = None
     """The references under the main guard, or `None` if the file has no guard."""
-    tables: tuple[Span, ...] = ()
-    """Large literals of plain data. Their columns count UTF-8 bytes from 0."""
+    tables: tuple[Table, ...] = ()
     broken_cells: dict[str, str] = {}  # noqa: RUF012 - never changed
     """What is wrong with each cell of a notebook that is left out, by the cell's number."""
 

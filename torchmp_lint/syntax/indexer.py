@@ -7,8 +7,17 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from torchmp_lint.source.file import SourceError, SourceFile
-from torchmp_lint.syntax.index import ITEM, Definition, Feature, FileIndex, Import, References, Variable
-from torchmp_lint.syntax.places import TOP_LEVEL, Span
+from torchmp_lint.syntax.index import (
+    ITEM,
+    Definition,
+    Feature,
+    FileIndex,
+    Import,
+    References,
+    Table,
+    Variable,
+)
+from torchmp_lint.syntax.places import TOP_LEVEL
 from torchmp_lint.syntax.references import Assignment, Collector, dotted
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -85,7 +94,7 @@ class _Indexer:
         self._lines = lines
         self.definitions: dict[str, Definition] = {}
         self.imports: list[Import] = []
-        self.tables: list[Span] = []
+        self.tables: list[Table] = []
         self.variables: dict[str, Variable] = {}
         self.guarded: References = ()
 

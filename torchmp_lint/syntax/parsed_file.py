@@ -144,12 +144,12 @@ def _is_filler(line: str) -> bool:
     return not text or (text[0] == "#" and not any(mark in text for mark in ('"""', "'''", "{", "\\")))
 
 
-def _empty_table(lines: list[str], first: int, column: int, last: int, end_column: int) -> None:
-    """Replace a data table by a container of unknown items. What follows it keeps its column."""
+def _empty_table(lines: list[str], span: Span, stand_in: str) -> None:
+    """Replace a table's data by unknown items. What follows it keeps its column."""
+    first, column, last, end_column = span
     head, tail = lines[first - 1].encode(), lines[last - 1].encode()
     before, after = head[:column].decode(), tail[end_column:].decode()
-    opening = "{**..." if head[column : column + 1] == b"{" else "[*..."
-    closing = "}" if opening[0] == "{" else "]"
+    opening, closing = stand_in[:-1], stand_in[-1]
     end = len(lines[last - 1]) - len(after) - 1
     if first == last:
         lines[first - 1] = (before + opening).ljust(end) + closing + after

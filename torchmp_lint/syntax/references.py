@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from torchmp_lint.syntax.index import ITEM, Feature, Import, Kept, References
+from torchmp_lint.syntax.index import ITEM, Feature, Import, Kept, References, Table
 from torchmp_lint.syntax.places import Span
 
 _TABLE_SIZE = 1_000
-"""A literal with more constants than this, and nothing else, is data."""
+"""A literal is data if it has more constants than this and nothing else, or more rows that are alike."""
 _MUTATORS = frozenset({"append", "add", "extend", "insert", "update", "setdefault"})
 _NOT_CODE = ("ctx", "op", "ops", "annotation", "returns", "type_comment", "type_params", "kind", "conversion")
 _CHILD_FIELDS: dict[type, tuple[str, ...]] = {}
@@ -33,10 +35,14 @@ def dotted(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def _span(first: ast.expr, last: ast.expr) -> Span:
+    return first.lineno, first.col_offset, last.end_lineno or 0, last.end_col_offset or 0
+
+
 class Collector:
     """Walks one scope. `ast.NodeVisitor` is three times slower, and every file of a project comes by."""
 
-    def __init__(self, imports: list[Import], tables: list[Span], receiver: str = "") -> None:
+    def __init__(self, imports: list[Import], tables: list[Table], receiver: str = "") -> None:
         """`receiver` is a method's first parameter."""
         self.found: list[str] = []
         self.features = 0
@@ -49,7 +55,7 @@ class Collector:
         """The dotted names whose items or attributes it changes."""
         self._imports, self._tables, self._receiver = imports, tables, receiver
         self._constants = 0
-        self._nesting = 0
+        self._nesting = self._nested_scopes = 0
 
     def walk(self, node: ast.AST) -> None:
         _HANDLERS.get(type(node), Collector.walk_children)(self, node)
@@ -171,10 +177,30 @@ class Collector:
     def _display(self, node: ast.List | ast.Tuple | ast.Set | ast.Dict) -> None:
         before = len(self.found), self.features
         constants, tables = self._constants, len(self._tables)
-        self.walk_all([*node.keys, *node.values] if isinstance(node, ast.Dict) else node.elts)
+        is_dictionary = isinstance(node, ast.Dict)
+        parts = (node.keys, node.values) if isinstance(node, ast.Dict) else (node.elts,)
+        if len(parts[0]) > _TABLE_SIZE:
+            self._rows(list(zip(*parts, strict=True)), "**... " if is_dictionary else "*... ")
+        else:
+            self.walk_all(chain(*parts))
         if self._constants - constants > _TABLE_SIZE and before == (len(self.found), self.features):
-            span = node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
-            self._tables[tables:] = [span]
+            self._tables[tables:] = [(_span(node, node), "{**...}" if is_dictionary else "[*...]")]
+
+    def _rows(self, rows: list[tuple[Any, ...]], stand_in: str) -> None:
+        """Walk a long literal. Rows that name only what an earlier row names, as `Label(...)`, are data."""
+        seen: set[frozenset[str]] = set()
+        repeats = []
+        for row in rows:
+            start, scopes, tables = len(self.found), self._nested_scopes, len(self._tables)
+            self.walk_all(row)
+            names = frozenset(name for name in self.found[start:] if name[:1].isidentifier())
+            is_plain = (scopes, tables) == (self._nested_scopes, len(self._tables)) and row[0] is not None
+            repeats.append(is_plain and names in seen)
+            seen.add(names)
+        for is_repeat, group in groupby(zip(repeats, rows, strict=True), itemgetter(0)):
+            stretch = [row for _, row in group]
+            if is_repeat and len(stretch) > _TABLE_SIZE:
+                self._tables.append((_span(stretch[0][0], stretch[-1][-1]), stand_in))
 
     def _assign(self, node: ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr) -> None:
         if node.value is not None:
@@ -245,6 +271,7 @@ class Collector:
         self.features |= Feature.DEFINES_CODE | Feature.DEFINES_CLASS * isinstance(node, ast.ClassDef)
         self.bound.add(getattr(node, "name", ""))
         self._nesting += 1
+        self._nested_scopes += 1
         self.walk_children(node)
         self._nesting -= 1
 
