@@ -53,14 +53,7 @@ class Registries:
         file, chunk = where
         certain = self._effects.certain[where]
         if definition.kind == "module":
-            is_active = certain & _REGISTERS or any(map(_is_named_to_register, definition.references))
-            # A script's changes to a table are its own, so only a module that hands over a class counts.
-            is_script = certain & BOUNDARY or self._symbols.indexes[file].guarded is not None
-            if (
-                is_active
-                and not is_script
-                and any(map(self._symbols.is_class, self._graph.nodes[where].edges))
-            ):
+            if self._hands_over_a_class(where, definition):
                 yield from self._filled_by(file, definition.references)
         elif not owner_of(chunk):
             decorators = self._effects.certain.get(DefId(file, DECORATORS + chunk), 0)
@@ -71,6 +64,15 @@ class Registries:
                 yield plan.MODELS
             if definition.kind == "class":
                 yield from self._keys_of_class(where, definition)
+
+    def _hands_over_a_class(self, top: DefId, definition: Definition) -> bool:
+        """Whether a module's top level may register a class. A script's changes to a table are its own."""
+        certain = self._effects.certain[top]
+        if certain & BOUNDARY or self._symbols.indexes[top.file].guarded is not None:
+            return False
+        named = (edge for edge in self._graph.nodes[top].edges if not edge.chunk.startswith(plan.HEADER))
+        is_active = certain & _REGISTERS or any(map(_is_named_to_register, definition.references))
+        return bool(is_active) and any(map(self._symbols.is_class, named))
 
     def _keys_of_class(self, cls: DefId, definition: Definition) -> Iterator[str]:
         symbols = self._symbols

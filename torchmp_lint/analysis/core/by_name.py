@@ -147,7 +147,7 @@ def any_member(m: Machine, owner: Value, pattern: Value, site: Site) -> Value:
 
     Only datasets, what makes them, and classes that lead to a boundary are told apart.
     """
-    found = []
+    found: list[Value] = []
     for option in options(owner):
         files = option.files if isinstance(option, SomeModule) else ()
         for file in (option.file,) if isinstance(option, Module) else files or ():

@@ -137,7 +137,7 @@ def _make_classes(m: Machine, node: ir.ClassDef) -> Value:
     is_registering, m.work.is_registering = m.work.is_registering, m.frame.function is None
     given = [options(m.evaluate(expression)) for expression in node.bases]
     m.work.is_registering = is_registering
-    bases = [
+    bases: list[list[Value]] = [
         [each for each in choices if isinstance(each, (Class, External))] or [UNKNOWN] for choices in given
     ]
     count = max(map(len, bases), default=1) if m.frame.function else 1
