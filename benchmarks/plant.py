@@ -30,8 +30,8 @@ class Bug(NamedTuple):
 
 
 BUGS = {
-    "lambda": Bug("__init__", "{self}.planted = lambda item: item", ("TMP202",)),
-    "lmdb": Bug("__init__", "import lmdb; {self}.planted = lmdb.open('planted')", ("TMP204", "TMP103")),
+    "lambda": Bug("__init__", "{self}.planted_{cls} = lambda item: item", ("TMP202",)),
+    "lmdb": Bug("__init__", "import lmdb; {self}.planted_{cls} = lmdb.open('planted')", ("TMP204", "TMP103")),
     "cuda": Bug("__getitem__", "import torch as planted; planted.zeros(1).cuda()", ("TMP301",)),
 }
 
@@ -79,7 +79,7 @@ def plant(root: Path, bug: Bug) -> list[str]:
         indent = lines[row][: first.col_offset]
         if indent.isspace():
             planted.append(f"{path.relative_to(root).as_posix()}:{cls.name}")
-            statement = bug.statement.format(self=methods[-1].args.args[0].arg)
+            statement = bug.statement.format(self=methods[-1].args.args[0].arg, cls=cls.name)
             lines.insert(row, f"{indent}{statement}  {MARK}{planted[-1]}")
             path.write_text("\n".join(lines), "utf-8")
     return planted[::-1]
@@ -125,7 +125,9 @@ def summary(outcomes: Counter[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a folder with one repository in each subfolder")
-    parser.add_argument("--only", nargs="+", default=[""], help="take the repositories whose names have these")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="take the repositories whose names have these"
+    )
     parser.add_argument("--bugs", nargs="+", choices=list(BUGS), default=list(BUGS))
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--verbose", action="store_true", help="name each class that got no error")
@@ -147,7 +149,9 @@ def main() -> None:
             counts = Counter(outcomes.values())
             classes += counts
             best[next(level for level in ("error", "warning", "missed") if counts[level])] += 1
-            print(f"{name}, {repository.name}: {summary(counts)} ({time.monotonic() - began:.0f} s)", flush=True)
+            print(
+                f"{name}, {repository.name}: {summary(counts)} ({time.monotonic() - began:.0f} s)", flush=True
+            )
             for cls, level in outcomes.items():
                 if options.verbose and level != "error":
                     print(f"    {level}: {cls}")

@@ -35,6 +35,7 @@ _ALLOWANCE = 100  # for each side call, so that a large model cannot hide the lo
 _LATE_ALLOWANCE = 5  # the same once the budget is spent
 _GRACE = 20  # what side calls that may make a cause get beyond their allowance
 _ALTERNATIVE_BUDGET = 40  # for each of the datasets that a name may stand for
+_ALTERNATIVE_RUNS = 3  # a program builds one for training, one for validation and one for testing
 _LAZY_ALLOWANCE = 20  # for a definition or import that was put off until its name was read
 
 # How often one function is run before an earlier result stands in for it.
@@ -56,6 +57,7 @@ _ON_IMPORT = int(LEADING | CAUSES | Effect.REGISTERS | Effect.MAKES_TENSOR | Eff
 _COLLECTIVE_BY_RANK = int(Effect.COLLECTIVE | Effect.RANK)
 _CUDA_DATASET = int(Effect.MAKES_DATASET | Effect.CUDA)
 _LOOSE_MODULE = int(Effect.MAKES_MODULE | Effect.KEEPS_LOOSE)
+_HELD_BY_A_DATASET = int(Effect.MAKES_UNPICKLABLE | Effect.CUDA | Effect.SETS_UP)
 _CODE = int(Effect.MAKES_UNPICKLABLE)
 _DISTINCT = int(Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
 
@@ -130,6 +132,10 @@ class Policy:
         """Which of the definitions that an unknown name may mean are told apart."""
         return members
 
+    def candidates_to_try(self, m: Machine, datasets: list[DefId]) -> list[DefId]:
+        """Which of the project's dataset classes stand in for a dataset that is unknown."""
+        return datasets
+
     def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
         """Whether a run is repeated in every environment that differs in something that it consulted."""
         return True
@@ -156,16 +162,20 @@ class Policy:
         return self.own_budget(m, _LAZY_ALLOWANCE, _LAZY_ALLOWANCE)
 
     def for_alternative(self, m: Machine, value: Value, method: str) -> AbstractContextManager[None]:
-        """Each of several datasets gets a budget once, so that the last is seen as well as the first."""
+        """Each of several datasets gets a budget, so that the last is seen as well as the first."""
         maker = value.cls if isinstance(value, Instance) else value
         if not isinstance(maker, (Class, Function)):
             return nullcontext()
         is_dataset = isinstance(maker, Class) and defines(maker, "__getitem__")
         effects = self.effects_of(m, maker)
         is_dataset = is_dataset or effects & (Effect.MAKES_DATASET | BOUNDARY) == Effect.MAKES_DATASET
-        if is_dataset and m.first_time("alternative", maker, method, m.context.process):
+        key = "alternative", maker, method, m.context.process
+        if is_dataset and any(m.first_time(*key, nth) for nth in range(_ALTERNATIVE_RUNS)):
             return self.own_budget(m, _ALTERNATIVE_BUDGET)
         return nullcontext()
+
+    def for_candidate(self, m: Machine) -> AbstractContextManager[None]:
+        return self.own_budget(m, _ALTERNATIVE_BUDGET)
 
     def for_set_up(self, m: Machine) -> AbstractContextManager[None]:
         return self.own_budget(m, _SET_UP_BUDGET)
@@ -254,6 +264,9 @@ class Budgeted(Policy):
             return members
         self.skip(m, site, f"a choice of {len(models)} models", Reason.REGISTRATIONS, 0)
         return [each for each in members if each not in models]
+
+    def candidates_to_try(self, m: Machine, datasets: list[DefId]) -> list[DefId]:
+        return [each for each in datasets if m.code.effects(*each) & _HELD_BY_A_DATASET]
 
     def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
         return m.work.total <= (_LARGE_RUN if has_hazards else _SMALL_RUN)

@@ -10,6 +10,7 @@ from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED
 from torchmp_lint.analysis.core.values import Class, Function, Instance, Tensor, Value, instances
+from torchmp_lint.analysis.models.torch.candidates import blind_start
 from torchmp_lint.analysis.models.torch.loaders import worker_count
 from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
@@ -82,7 +83,7 @@ def _has_idle_loader(program: Program) -> bool:
 def _spawning_may_matter(m: Machine, program: Program) -> bool:
     """Spawning imports the script again and pickles what forking inherits. Plain values survive that."""
     starts = program.events(Start)
-    if any(start.method != "fork" for start in starts) or (starts and m.entry.is_program):
+    if blind_start(m) or any(start.method != "fork" for start in starts) or (starts and m.entry.is_program):
         return True
     return not all(_is_plain(parcel.value) for start in starts for parcel in start.held)
 

@@ -16,6 +16,7 @@ from torchmp_lint.analysis.program import Program
 from torchmp_lint.analysis.reruns import sends_modules, stood_for
 from torchmp_lint.analysis.runner import Runner
 from torchmp_lint.engine.boundary_notes import BoundaryNotes
+from torchmp_lint.engine.candidates import candidate_hazards
 from torchmp_lint.engine.database import Database
 from torchmp_lint.engine.environments import consequence, environments, windows_matters
 from torchmp_lint.engine.failures import describe_failure
@@ -71,8 +72,10 @@ def _outcomes(database: Database, runner: Runner, entry: Entry) -> Iterator[_Out
     has_hazards, detail = False, Detail.ALL
     while waiting:
         machine = runner.run(entry, waiting[0], detail)
-        program = Program(machine, strict=bool(settings.strict), windows_named=windows_named)
+        new_program = partial(Program, machine, strict=bool(settings.strict), windows_named=windows_named)
+        program = new_program()
         hazards = [(rule, hazard) for rule in all_rules() for hazard in rule.check(program)]
+        hazards += candidate_hazards(machine, new_program)
         if windows_named:
             machine.host.consulted.add(Aspect.PLATFORM)
         has_hazards = has_hazards or any(hazard.method for _, hazard in hazards)

@@ -13,7 +13,8 @@ from torchmp_lint.project.effects import Effects
 from torchmp_lint.project.graph import GUARD, Graph
 from torchmp_lint.project.imports import ImportGraph
 from torchmp_lint.project.modules import Modules
-from torchmp_lint.project.plan import Entry
+from torchmp_lint.project.plan import Entry, closure
+from torchmp_lint.project.symbols import VARIABLE
 from torchmp_lint.syntax.index import Feature
 from torchmp_lint.syntax.places import TOP_LEVEL, DefId, own_name, owner_of
 
@@ -45,7 +46,7 @@ class EntryFinder:
     def candidates(self, file: str) -> list[Candidate]:
         """Programs first, then callers before what they call, then classes."""
         index = self.graph.symbols.indexes[file]
-        found = [*self._programs(file), *self._functions(file), *self._classes(file)]
+        found = [*self._programs(file), *self._functions(file), *self._inherited(file), *self._classes(file)]
         if not roles.is_in_test_suite(file):
             return found
         references = {
@@ -122,6 +123,39 @@ class EntryFinder:
                 kind, name = "function", owner_of(name)
             effects, features = self.effects.certain[where], definitions[chunk].features
             yield Candidate(Entry(file, kind, name, chunk), effects, nodes[where].direct, features)
+
+    def _inherited(self, file: str) -> Iterator[Candidate]:
+        """A base's method that leads to a boundary is run again on each subclass that changes what it calls."""
+        symbols = self.graph.symbols
+        for chunk, definition in symbols.indexes[file].definitions.items():
+            cls = DefId(file, chunk)
+            bases = symbols.lineage(cls)[1:] if definition.kind == "class" else ()
+            names = (name for base in bases if isinstance(base, DefId) for name in symbols.members(base))
+            for name in dict.fromkeys(names):
+                method = symbols.attribute(cls, name)[0]
+                if not isinstance(method, DefId) or (owner_of(method.chunk) == chunk and method.file == file):
+                    continue
+                effects = self.effects.certain.get(method, 0)
+                if method.chunk.startswith(VARIABLE) or not effects & BOUNDARY:
+                    continue
+                if hook := self._overridden(cls, method):
+                    path = ".".join(map(own_name, chunk.split(".")))
+                    kind, path = ("function", path) if name == "__init__" else ("method", f"{path}.{name}")
+                    yield Candidate(Entry(file, kind, path, hook), effects, 0)
+
+    def _overridden(self, cls: DefId, method: DefId) -> str:
+        """A method of the class's own that an inherited one comes to call, or that sets what it reads."""
+        symbols, nodes = self.graph.symbols, self.graph.nodes
+
+        def read_by(name: str) -> Iterator[str]:
+            for found in symbols.attribute(cls, name):
+                yield from nodes[found].attributes if isinstance(found, DefId) and found in nodes else ()
+
+        read = closure([own_name(method.chunk)], read_by)
+        definitions = symbols.indexes[cls.file].definitions
+        own = definitions[cls.chunk].children
+        setters = (each for each in own if any(kept.attribute in read for kept in definitions[each].kept))
+        return next((each for each in own if own_name(each) in read), "") or next(setters, "")
 
     def _classes(self, file: str) -> Iterator[Candidate]:
         definitions, symbols = self.graph.symbols.indexes[file].definitions, self.graph.symbols

@@ -70,7 +70,7 @@ class Registries:
         certain = self._effects.certain[top]
         if certain & BOUNDARY or self._symbols.indexes[top.file].guarded is not None:
             return False
-        named = (edge for edge in self._graph.nodes[top].edges if not edge.chunk.startswith(plan.HEADER))
+        named = (DefId(file, chunk.removeprefix(plan.HEADER)) for file, chunk in self._graph.nodes[top].edges)
         is_active = certain & _REGISTERS or any(map(_is_named_to_register, definition.references))
         return bool(is_active) and any(map(self._symbols.is_class, named))
 

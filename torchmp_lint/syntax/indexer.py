@@ -158,6 +158,8 @@ class _Indexer:
                 if isinstance(node, ast.Assign | ast.AnnAssign) and not _calls(node.value):
                     # A table of functions runs none of them. The variable keeps these references.
                     del collector.found[start:]
+                    targets = node.targets if isinstance(node, ast.Assign) else ()
+                    collector.walk_all(each.value for each in targets if isinstance(each, ast.Subscript))
 
     def _add_compound(self, owner: str, node: ast.AST, collector: Collector, children: list[str]) -> None:
         when = collector.when

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from torchmp_lint.analysis.core import enums, imports, names
+from torchmp_lint.analysis.core import enums, hooks, imports, names
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine
 from torchmp_lint.analysis.core.registry import INITIALISERS
@@ -91,13 +91,14 @@ def _define(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
 def _decorated(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
     decorators = [m.evaluate(decorator) for decorator in node.decorators]
     value: Value = make_function(m, node) if isinstance(node, ir.FunctionDef) else _make_classes(m, node)
-    for decorator in reversed(decorators):
+    for written, decorator in reversed(list(zip(node.decorators, decorators, strict=True))):
         decorated = m.call(decorator, Call(m.site(node.at), value))
         if not all(isinstance(option, Unknown) for option in options(decorated)):
             value = decorated
         elif isinstance(value, Function):
             # An unknown decorator most likely wraps the function and may supply some of its arguments.
             value.signature_known = False
+            hooks.decorated_by_unknown.run(m, written, value)
     return value
 
 

@@ -116,3 +116,8 @@ def set_environment_variable(m: Machine, name: Value, value: Value) -> None:
 @Hook
 def build_parts(m: Machine, owner: Instance, site: Site) -> None:
     """A library's object turns the settings that it was given into objects."""
+
+
+@Hook
+def decorated_by_unknown(m: Machine, decorator: ir.Expr, function: Function) -> None:
+    pass

@@ -5,7 +5,6 @@ from __future__ import annotations
 from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.events import ALL_RANKS, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import finisher
 from torchmp_lint.analysis.core.values import (
     ARRAY,
     FOREIGN,
@@ -26,9 +25,9 @@ from torchmp_lint.analysis.core.values import (
     options,
     traits_of,
 )
+from torchmp_lint.analysis.models.python import callbacks
 from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.knowledge import Fact, suggests
-from torchmp_lint.knowledge.effects import LEADING
 from torchmp_lint.syntax.places import Site
 
 _LOADER_OPTIONS = ("pin_memory", "worker_init_fn", "persistent_workers")
@@ -55,11 +54,10 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         and not isinstance(callee, External)
     ):
         m.signal(call.site, Action.MAY_WAIT)
+    callbacks.note_handlers(m, callee, call)
     for value in call.values:
         if m.ranks != ALL_RANKS and isinstance(value, (Function, Bound)):
             m.signal(call.site, Action.CALLBACK)
-        if isinstance(value, (Function, Bound)) and suggests("registers_a_handler", call.name):
-            _note_handler(m, value, call.site)
         for instance in instances(value):
             if instance.kind == "rng":
                 traits |= RANDOM
@@ -93,19 +91,6 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
 def _is_a_loader(name: str, call: Call) -> bool:
     has_options = "num_workers" in call.keywords and not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
     return has_options and suggests("loader", name) and not suggests("threads", name)
-
-
-def _note_handler(m: Machine, handler: Function | Bound, site: Site) -> None:
-    if m.entry.is_program and m.policy.effects_of(m, handler) & LEADING:
-        m.log.unfinished.append(m.new_instance(site, Fact("handler"), function=handler))
-
-
-@finisher("handler")
-def _assume_an_event(m: Machine, handler: Instance) -> None:
-    """An event loop calls it once the program is set up, in this same process."""
-    call = Call(handler.site)
-    call.open = True
-    m.aside(lambda: m.call(handler.cell["function"], call))
 
 
 @hooks.identify_by_attribute.model

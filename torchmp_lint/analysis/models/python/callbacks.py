@@ -1,0 +1,49 @@
+"""Functions that a user interface or a web framework is given, and will call in this same process."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import finisher
+from torchmp_lint.analysis.core.values import Bound, External, Function, Instance, Value, instances, options
+from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.knowledge.effects import LEADING
+from torchmp_lint.syntax import ir
+
+
+def note_handlers(m: Machine, callee: Value, call: Call) -> None:
+    """Keep the handlers that an unknown call is given, to call them once the program is set up."""
+    if not m.entry.is_program:
+        return
+    takes_handlers = suggests("registers_a_handler", _name(callee, call))
+    by_keyword = [value for name, value in call.keywords.items() if suggests("handler_keyword", name)]
+    for value in call.values if takes_handlers else by_keyword:
+        for handler in options(value):
+            if _may_lead_to_a_boundary(m, handler):
+                m.log.unfinished.append(m.new_instance(call.site, Fact("handler"), function=handler))
+
+
+@hooks.decorated_by_unknown.model
+def _note_route(m: Machine, decorator: ir.Expr, function: Function) -> None:
+    named = decorator.callee if isinstance(decorator, ir.Call) else decorator
+    if m.entry.is_program and isinstance(named, ir.Attribute):
+        is_route = suggests("handler_decorator", named.name)
+        if is_route and _may_lead_to_a_boundary(m, function):
+            m.log.unfinished.append(m.new_instance(function.site, Fact("handler"), function=function))
+
+
+def _name(callee: Value, call: Call) -> str:
+    return callee.name.rpartition(".")[2] if isinstance(callee, External) else call.name
+
+
+def _may_lead_to_a_boundary(m: Machine, handler: Value) -> bool:
+    if instances(handler, "partial"):
+        return True
+    return isinstance(handler, (Function, Bound)) and bool(m.policy.effects_of(m, handler) & LEADING)
+
+
+@finisher("handler")
+def _assume_an_event(m: Machine, handler: Instance) -> None:
+    call = Call(handler.site)
+    call.open = True
+    m.aside(lambda: m.call(handler.cell["function"], call))

@@ -1,0 +1,57 @@
+"""When a loader has workers and its dataset is unknown, try the project's dataset classes in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from torchmp_lint.analysis.core import by_name
+from torchmp_lint.analysis.core.events import Start
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.values import (
+    NONE,
+    UNKNOWN,
+    Class,
+    Const,
+    Instance,
+    Unknown,
+    Value,
+    instances,
+    options,
+)
+from torchmp_lint.analysis.models.torch import loaders
+from torchmp_lint.project import plan
+from torchmp_lint.syntax.places import DefId
+
+
+def blind_start(m: Machine) -> Start | None:
+    """The first start of workers for a dataset of which nothing is known."""
+    for event in m.log.events:
+        if isinstance(event, Start) and event.boundary.kind == "loader" and event.process.kind != "reimport":
+            dataset = event.boundary.subject.cell.get("dataset", NONE) if event.boundary.subject else NONE
+            is_unknown = any(isinstance(option, Unknown) for option in options(dataset))
+            if event.method and is_unknown and not any(each.cls for each in instances(dataset)):
+                return event
+    return None
+
+
+def try_each(m: Machine, start: Start) -> Iterator[Instance]:
+    """Yield each candidate once the loader has run on it, while the machine's log holds only that run."""
+    listed = by_name.in_sight(m, plan.DATASETS)
+    for where in m.policy.candidates_to_try(m, listed):
+        with m.unrecorded(), m.policy.for_candidate(m):
+            yield from instances(m.aside(partial(_load, m, start, where)))[:1]
+
+
+def _load(m: Machine, start: Start, where: DefId) -> Value:
+    cls, blind = by_name.definition(m, where), start.boundary.subject
+    if not isinstance(cls, Class) or blind is None:
+        return UNKNOWN
+    # Its options keep their defaults: one that opts in to a device is no fault.
+    dataset = m.call(cls, Call(cls.site))
+    loader = m.new_instance(blind.site, blind.fact, dataset=dataset, num_workers=blind.cell["num_workers"])
+    loader.notes.ready = True
+    if start.chosen_at:
+        loader.cell["multiprocessing_context"] = Const(start.method)
+    loaders.iterate(m, loader, blind.site, managed=True)
+    return dataset
