@@ -125,9 +125,7 @@ def summary(outcomes: Counter[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a folder with one repository in each subfolder")
-    parser.add_argument(
-        "--only", nargs="+", default=[""], help="take the repositories whose names have these"
-    )
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the names to take")
     parser.add_argument("--bugs", nargs="+", choices=list(BUGS), default=list(BUGS))
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--verbose", action="store_true", help="name each class that got no error")
@@ -149,9 +147,8 @@ def main() -> None:
             counts = Counter(outcomes.values())
             classes += counts
             best[next(level for level in ("error", "warning", "missed") if counts[level])] += 1
-            print(
-                f"{name}, {repository.name}: {summary(counts)} ({time.monotonic() - began:.0f} s)", flush=True
-            )
+            seconds = time.monotonic() - began
+            print(f"{name}, {repository.name}: {summary(counts)} ({seconds:.0f} s)", flush=True)
             for cls, level in outcomes.items():
                 if options.verbose and level != "error":
                     print(f"    {level}: {cls}")

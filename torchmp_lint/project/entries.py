@@ -125,7 +125,7 @@ class EntryFinder:
             yield Candidate(Entry(file, kind, name, chunk), effects, nodes[where].direct, features)
 
     def _inherited(self, file: str) -> Iterator[Candidate]:
-        """A base's method that leads to a boundary is run again on each subclass that changes what it calls."""
+        """A base's method that leads to a boundary, on each subclass that changes what it calls."""
         symbols = self.graph.symbols
         for chunk, definition in symbols.indexes[file].definitions.items():
             cls = DefId(file, chunk)

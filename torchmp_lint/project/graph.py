@@ -92,6 +92,8 @@ class Graph:
             decorators = DefId(file, DECORATORS + chunk)
             self.nodes[decorators] = self.link(file, "", definition.decorators)
             header.edges[decorators] = used.edges[decorators] = None
+            if definition.kind == "def" and any(map(_files_a_handler, definition.decorators)):
+                header.edges[where] = None
         if definition.kind == "class":
             hooks = self.symbols.attribute(where, "__init_subclass__", skip_own=True)
             header.edges.update((hook, None) for hook in hooks if isinstance(hook, DefId))
@@ -103,14 +105,20 @@ class Graph:
         return bool(definition.kind == "class" or definition.decorators or definition.defaults)
 
     def _class(self, cls: DefId) -> Node:
-        """Whoever names a class may build it and run its special methods."""
+        """Whoever names a class may build it and run its special methods, or a thread's `run`."""
         node = Node()
         for base in self.symbols.lineage(cls):
             if isinstance(base, str):
                 fact = self.knowledge.fact_of_base(base)
+                runs = self.symbols.attribute(cls, "run") if fact and fact.kind == "thread" else ()
+                node.edges.update((run, None) for run in runs if isinstance(run, DefId))
                 node.direct |= self.knowledge.effects_of(base) | (fact.effects if fact else 0)
                 continue
             for method in self.symbols.indexes[base.file].definitions[base.chunk].children:
                 if own_name(method).endswith("__") and own_name(method) != "__init_subclass__":
                     node.edges[DefId(base.file, method)] = None
         return node
+
+
+def _files_a_handler(decorator: str) -> bool:
+    return "." in decorator and suggests("handler_decorator", decorator.rpartition(".")[2])

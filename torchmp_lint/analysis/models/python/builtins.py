@@ -176,6 +176,8 @@ def _aggregate(m: Machine, call: Call) -> Value:
     items = m.iterate(call.first, call.site) if is_series else Items(call.args)
     if any(map(has_tensor, items.values)):
         return combine(m, call.site, list(items.values))
+    if call.name == "sum" and (parts := instances(items.element, "dataset")):
+        return m.invoke(items.element, "__add__", call.site, join_all(parts))
     numbers = [number for value in items.values if (number := integer(value)) is not None]
     if (
         items.exact
