@@ -226,7 +226,8 @@ class Budgeted(Policy):
             return None
         if effects & BOUNDARY or (effects & LEADING and history.runs < _RUNS * _PATIENCE):
             return 0
-        if history.runs >= _RUNS * patience and (work.allowance or not effects & _DISTINCT):
+        is_often = history.runs >= _RUNS * patience and not (work.is_registering and own & Effect.REGISTERS)
+        if is_often and (work.allowance or not effects & _DISTINCT):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
             return None
         if not work.allowance:

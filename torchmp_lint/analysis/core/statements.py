@@ -59,6 +59,8 @@ def _path(m: Machine, block: ir.Block) -> Value | None:
 def assign(m: Machine, target: ir.Expr, value: Value, source: Site) -> None:
     if isinstance(target, ir.Name):
         names.bind(m, target.name, value, target.at)
+        if m.frame.function is None:
+            by_name.note_variable(m, target.name, value)
     elif isinstance(target, ir.Attribute):
         owner = m.evaluate(target.base)
         if (
@@ -130,10 +132,8 @@ def _assign(m: Machine, node: ir.Assign) -> bool:
     if not m.ranks:
         value = as_seen(m, value)
     for target in node.targets:
-        if type(target) is ir.Name:
+        if type(target) is ir.Name and m.frame.function:
             names.bind(m, target.name, value, target.at)
-            if m.frame.function is None:
-                by_name.note_variable(m, target.name, value)
         else:
             assign(m, target, value, m.site(node.at))
     return True
