@@ -24,7 +24,6 @@ from torchmp_lint.analysis.core.values import (
     Function,
     Instance,
     Sequence,
-    Text,
     Unknown,
     Value,
     constant,
@@ -107,7 +106,8 @@ def _get(m: Machine, registry: Instance, call: Call) -> Value:
 
 
 def _member(m: Machine, registry: Instance, key: Value, site: Site) -> Value:
-    if not isinstance(key, (Const, Text, Unknown)):
+    is_a_library_class = isinstance(key, External) and key.name.rpartition(".")[2][:1].isupper()
+    if is_a_library_class or isinstance(key, (Class, Function)):
         return key  # a config may give the class itself
     table, name, shares = _table(registry), constant(key), constant(registry.cell.get("shares"))
     if table is None:
@@ -183,8 +183,11 @@ def _function_of_shared(m: Machine, fact: Fact, call: Call) -> Value:
     registry, action = shared(m, fact.options["table"], call.site), fact.options["does"]
     if action != "create":
         return m.call_method(registry, action, call)
-    made = m.call(_get(m, registry, call), call.with_args())
-    return made if instances(made) else hooks.call_unknown.run(m, call.via or UNKNOWN, call)
+    members = (each for each in options(_get(m, registry, call)) if isinstance(each, (Class, Function)))
+    own = [m.call(member, call.with_args()) for member in members]
+    if own and isinstance(call.first, Const):
+        return join_all(own)
+    return join_all([*own, m.call(External(fact.options["otherwise"]), call)])
 
 
 @hooks.build_parts.model
