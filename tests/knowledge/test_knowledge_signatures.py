@@ -11,9 +11,7 @@ pytestmark = pytest.mark.libraries
 
 KNOWLEDGE = builtin_knowledge()
 NAMES = KNOWLEDGE.names_by_library()
-NOT_IN_EVERY_VERSION = {
-    "builtins.exit", "builtins.quit", "enum.StrEnum", "typing.override",
-}  # fmt: skip
+NOT_IN_EVERY_VERSION = {"enum.StrEnum", "typing.override", "torch.npu"}
 
 
 def spellings(name):
