@@ -36,10 +36,10 @@ def check(program: Program) -> Iterator[Hazard]:
         refusal = program.why_unpicklable(value, send.purpose, program.pickler(send))
         if refusal is None or _is_spared(program, send, value, refusal.made_by):
             continue
-        since = " from Python 3.14 on" if refusal.made_by.startswith("itertools.") else ""
+        since = "; this holds from Python 3.14 on" if refusal.made_by.startswith("itertools.") else ""
         yield Hazard(
             value.site if isinstance(value, Instance | Container) else slot.source if slot else send.site,
-            f"{refusal.label} cannot be pickled{since}, as it must be {when(send)}",
+            f"{refusal.label} cannot be pickled, as it must be {when(send)}{since}",
             send_notes(send, parcel.route, slot),
             method_of(send),
             error=refusal.error,

@@ -36,7 +36,7 @@ from torchmp_lint.analysis.processes.captures import captured
 from torchmp_lint.knowledge.effects import Effect
 
 BAGGAGE = Key("baggage")
-"""A tuple of what a library has attached to a module or function, and pickle meets with it."""
+"""What a library has attached to a module or function, and pickle meets with it."""
 _MAX_ROUTE = 120
 
 
@@ -147,7 +147,7 @@ def _attributes(m: Machine, instance: Instance, parcel: Parcel, pickled: bool) -
                 yield Parcel(
                     value, f"{parcel.route}.{name}", instance.slots.get(name, parcel.slot), parcel.crowd
                 )
-            elif isinstance(name, Key) and isinstance(value, Container):
+            elif name is BAGGAGE or (isinstance(name, Key) and isinstance(value, Container)):
                 yield Parcel(value, parcel.route, parcel.slot)
 
 

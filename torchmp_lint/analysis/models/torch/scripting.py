@@ -5,6 +5,7 @@ from __future__ import annotations
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, method
 from torchmp_lint.analysis.core.values import (
+    NONE,
     UNKNOWN,
     Class,
     External,
@@ -28,12 +29,12 @@ def _script(m: Machine, fact: Fact, call: Call) -> Value:
         # The original is left as it is, and can still be sent.
         if isinstance(original, Function):
             twin = m.new(type(original), original.site)
-            vars(twin).update(vars(original), cell={BAGGAGE: m.new_tuple(call.site, compiled)}, by_value=True)
+            vars(twin).update(vars(original), cell={BAGGAGE: compiled}, by_value=True)
             return twin
         if isinstance(original, Instance) and original.is_module:
             copied = m.call(External("copy.copy"), Call(call.site, original))
             for module in instances(copied):
-                module.cell[BAGGAGE] = m.new_tuple(call.site, compiled)
+                module.cell[BAGGAGE] = compiled
             return copied
         return original if isinstance(original, (Class, Tensor)) else compiled
 
@@ -60,7 +61,7 @@ def _run(m: Machine, compiled: Instance, call: Call) -> Value:
 @function("parametrize")
 def _parametrize(m: Machine, fact: Fact, call: Call) -> Value:
     for module in instances(call.first):
-        m.store.write(module, BAGGAGE, m.new_tuple(call.site, m.new_instance(call.site, fact)))
+        m.store.write(module, BAGGAGE, m.new_instance(call.site, fact))
     return call.first
 
 
@@ -70,5 +71,5 @@ def _remove(m: Machine, fact: Fact, call: Call) -> Value:
     is_known = isinstance(call.first, Instance)
     for module in instances(call.first) if is_known else m.log.made:
         if BAGGAGE in module.cell:
-            m.store.write(module, BAGGAGE, m.new_tuple(call.site))
+            m.store.write(module, BAGGAGE, NONE)
     return call.first
