@@ -11,7 +11,12 @@ pytestmark = pytest.mark.libraries
 
 KNOWLEDGE = builtin_knowledge()
 NAMES = KNOWLEDGE.names_by_library()
-NOT_IN_EVERY_VERSION = {"enum.StrEnum", "typing.override", "torch.npu"}
+NOT_IN_EVERY_VERSION = {
+    "enum.StrEnum",
+    "typing.override",
+    "torch.npu",
+    "lightning.pytorch.Trainer.from_argparse_args",
+}
 
 
 def spellings(name):
