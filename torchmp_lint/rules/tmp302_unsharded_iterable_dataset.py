@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import Action, Process
+from torchmp_lint.analysis.core.events import Access, Action, Process
 from torchmp_lint.analysis.core.values import FOREIGN, NONE, Function, Instance, instances, traits_of
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
@@ -56,6 +56,9 @@ def _may_differ(program: Program, worker: Process, loader: Instance) -> bool:
     if program.signals(Action.WORKER_INFO, Action.GET, process=worker) or not program.is_resolved(
         loader.cell.get("worker_init_fn")
     ):
+        return True
+    # A `worker_init_fn` that changes the dataset is given the worker's number for that.
+    if any(each.written is not None and not each.context.serving for each in program.events(Access, worker)):
         return True
     sources = program.signals(Action.UNKNOWN_SOURCE, process=worker)
     if any(traits_of(signal.subject or NONE) & FOREIGN for signal in sources):

@@ -103,7 +103,8 @@ def _unseen_by_worker(
             or any(loop.began > loader.born and loop in it.context.loops for loop in write.context.loops)
             for it in iterations
         )
-        if same and same[0].written is None and runs_again and not _is_lazy_handle(write):
+        is_cache = any(access.site == write.site for access in same)  # the workers fill their own
+        if same and same[0].written is None and runs_again and not is_cache and not _is_lazy_handle(write):
             yield Hazard(
                 write.site,
                 f"this changes `{write.name}` in the parent, after persistent workers have copied "
