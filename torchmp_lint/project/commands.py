@@ -40,9 +40,11 @@ def _in_toml(text: str) -> Iterator[str]:
         table: Any = document
         for key in keys:
             table = table.get(key) if isinstance(table, dict) else None
-        yield from (
-            (each for each in table.values() if isinstance(each, str)) if isinstance(table, dict) else ()
-        )
+        for target in table.values() if isinstance(table, dict) else ():
+            # Poetry also allows a table, with the target under one of two keys.
+            named = target.get("reference", target.get("callable")) if isinstance(target, dict) else target
+            if isinstance(named, str):
+                yield named
 
 
 def _in_cfg(text: str) -> Iterator[str]:
@@ -54,15 +56,26 @@ def _in_cfg(text: str) -> Iterator[str]:
 
 def _in_script(text: str) -> Iterator[str]:
     """`setup.py` is never run, so take the strings that stand under the key, or in a section of that name."""
-    for node in ast.walk(ast.parse(text)):
-        values: list[ast.AST] = []
+    nodes = list(ast.walk(ast.parse(text)))
+    assigned: dict[str, list[ast.AST]] = {}
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                key = target.slice if isinstance(target, ast.Subscript) else target
+                name = key.value if isinstance(key, ast.Constant) else getattr(key, "id", "")
+                assigned.setdefault(str(name), []).append(node.value)
+    values = [value for group in _GROUPS for value in assigned.pop(group, ())]
+    for node in nodes:
         if isinstance(node, ast.Dict):
             pairs = zip(node.keys, node.values, strict=True)
-            values = [value for key, value in pairs if getattr(key, "value", None) in _GROUPS]
+            values += [value for key, value in pairs if getattr(key, "value", None) in _GROUPS]
         elif isinstance(node, ast.keyword) and node.arg in _GROUPS:
-            values = [node.value]
+            values.append(node.value)
         elif isinstance(node, ast.Constant) and "[console_scripts]" in str(node.value):
-            values = [node]
-        for part in (part for value in values for part in ast.walk(value)):
-            if isinstance(part, ast.Constant) and isinstance(part.value, str):
+            values.append(node)
+    while values:
+        for part in ast.walk(values.pop(0)):
+            if isinstance(part, ast.Name):
+                values += assigned.pop(part.id, ())
+            elif isinstance(part, ast.Constant) and isinstance(part.value, str):
                 yield from part.value.splitlines()

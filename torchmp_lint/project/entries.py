@@ -5,19 +5,22 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from torchmp_lint.knowledge.effects import BOUNDARY, Effect
 from torchmp_lint.project import roles
 from torchmp_lint.project.effects import Effects
-from torchmp_lint.project.graph import GUARD, Graph
+from torchmp_lint.project.graph import DECORATORS, GUARD, Graph, Node
 from torchmp_lint.project.imports import ImportGraph
 from torchmp_lint.project.modules import Modules
-from torchmp_lint.project.plan import Entry
+from torchmp_lint.project.plan import Entry, closure
+from torchmp_lint.project.symbols import VARIABLE
 from torchmp_lint.syntax.index import Feature
 from torchmp_lint.syntax.places import TOP_LEVEL, DefId, own_name, owner_of
 
 _SERVING_METHODS = ("forward", "__getitem__", "__getitems__", "__iter__")
+_BY_RANK = int(Effect.RANK | Effect.COLLECTIVE)
 
 
 class Candidate(NamedTuple):
@@ -73,6 +76,8 @@ class EntryFinder:
         if is_program or self.effects.certain[top] & BOUNDARY:
             effects = self.effects.possible[top] | self.effects.possible[guard]
             effects |= self.imports.total_effects[file] & BOUNDARY
+            if self._reads_command_line(file) and file in self._offering_commands:
+                effects |= BOUNDARY
             kind = "smoke test" if self._is_smoke_test(file, is_in_package and not is_main) else "script"
             entry = Entry(file, kind, "", GUARD if index.guarded is not None else TOP_LEVEL)
             if roles.is_in_test_suite(file):
@@ -82,6 +87,29 @@ class EntryFinder:
         for name in self.commands.get(file, ()):
             yield Candidate(Entry(file, "command", name, f"<command {name}>"), BOUNDARY, BOUNDARY)
 
+    def _reads_command_line(self, file: str) -> bool:
+        """It may do so itself, or call an application that another file has made."""
+        parts = [DefId(file, TOP_LEVEL), DefId(file, GUARD)]
+        parts += [
+            edge for part in parts for edge in self.graph.nodes[part].edges if edge.chunk[:1] == VARIABLE
+        ]
+        return any(self.effects.certain[part] & Effect.READS_COMMAND_LINE for part in parts)
+
+    @cached_property
+    def _offering_commands(self) -> set[str]:
+        """The files from which click, typer or fire may call a function that leads to a boundary.
+
+        Nothing refers to such a function: it is in the script itself, or a decorator has registered it.
+        """
+        nodes, certain = self.graph.nodes, self.effects.certain
+        leading = [where for where, effects in certain.items() if effects & BOUNDARY]
+        registered = {
+            file
+            for file, chunk in leading
+            if nodes.get(DefId(file, DECORATORS + chunk), Node()).direct & Effect.REGISTERS
+        }
+        return {file for file, _ in leading} | closure(registered, self.imports.importers.__getitem__)
+
     def _is_smoke_test(self, file: str, is_in_package: bool) -> bool:
         """Whether a guard only tries a library file out, with arguments that it makes up itself.
 
@@ -90,9 +118,8 @@ class EntryFinder:
         index, guard = self.graph.symbols.indexes[file], DefId(file, GUARD)
         if not index.guarded or not (is_in_package or self._is_imported_by_real_code(file)):
             return False
-        effects = self.effects.certain[guard] | self.effects.certain[DefId(file, TOP_LEVEL)]
         called = (edge for edge in self.graph.nodes[guard].edges if edge.file == file)
-        return not effects & Effect.READS_COMMAND_LINE and not any(
+        return not self._reads_command_line(file) and not any(
             (definition := index.definitions.get(edge.chunk))
             and definition.kind == "def"
             and not owner_of(edge.chunk)
@@ -121,7 +148,24 @@ class EntryFinder:
             if own_name(chunk) == "__init__" and owner_of(chunk):
                 kind, name = "function", owner_of(name)
             effects, features = self.effects.certain[where], definitions[chunk].features
+            if effects & Effect.COLLECTIVE and self._is_branched_for(where):
+                features |= Feature.BRANCHES
             yield Candidate(Entry(file, kind, name, chunk), effects, nodes[where].direct, features)
+
+    def _is_branched_for(self, function: DefId) -> bool:
+        """Whether a decorator, or a helper that cannot be judged alone, may branch on the rank for it."""
+        node, indexes = self.graph.nodes[function], self.graph.symbols.indexes
+        for edge in node.edges:
+            effects = self.effects.certain[edge]
+            if edge.chunk.startswith(DECORATORS) and effects & Effect.RANK:
+                return True
+            helper = indexes[edge.file].definitions.get(edge.chunk)
+            if helper and helper.features & Feature.BRANCHES:
+                # The function brings what the helper lacks: the rank, or the collective.
+                lacking = _BY_RANK & ~effects
+                if lacking != _BY_RANK and node.direct & lacking:
+                    return True
+        return False
 
     def _classes(self, file: str) -> Iterator[Candidate]:
         definitions, symbols = self.graph.symbols.indexes[file].definitions, self.graph.symbols

@@ -86,11 +86,18 @@ class Graph:
             self.nodes[where] = body
             return
         header = body if definition.kind == "class" else self.link(file, "", definition.defaults)
+        if definition.kind == "def":
+            # A default is made where the function is defined, and used where it is called.
+            body.direct |= header.direct
+            body.edges.update(header.edges)
         used = self.nodes[where] = self._class(where) if definition.kind == "class" else body
         if definition.decorators:
             # What a decorator does, it may do at the definition or on each call.
             decorators = DefId(file, DECORATORS + chunk)
-            self.nodes[decorators] = self.link(file, "", definition.decorators)
+            node = self.nodes[decorators] = self.link(file, "", definition.decorators)
+            # A decorator in a variable was made by other code, which says what it does.
+            for edge in [edge for edge in node.edges if edge.chunk.startswith(VARIABLE)]:
+                node.edges.update(self.link(edge.file, "", self.symbols.variable(edge).references).edges)
             header.edges[decorators] = used.edges[decorators] = None
         if definition.kind == "class":
             hooks = self.symbols.attribute(where, "__init_subclass__", skip_own=True)

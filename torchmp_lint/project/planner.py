@@ -13,7 +13,7 @@ from torchmp_lint.project.imports import ImportGraph
 from torchmp_lint.project.modules import Modules
 from torchmp_lint.project.plan import HEADER, FilePlan
 from torchmp_lint.project.symbols import Symbols
-from torchmp_lint.syntax.index import FileIndex
+from torchmp_lint.syntax.index import FileIndex, Import
 from torchmp_lint.syntax.places import DefId
 
 
@@ -32,6 +32,10 @@ def make_plan(
     commands_in: dict[str, list[str]] = {}
     for module, function in dict.fromkeys(commands):
         target = modules.resolve(module, function.partition(".")[0], "", "")
+        if target is None:
+            # The packages may lie in a folder of any name, which only the build's settings give.
+            namesakes = symbols.namesakes(Import(module, "", "", "always"))
+            target = namesakes[0] if len(namesakes) == 1 else None
         if target and target.file:
             commands_in.setdefault(target.file, []).append(function)
     finder = EntryFinder(graph, effects, imports, modules, commands_in)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 
 from torchmp_lint.knowledge import suggests
-from torchmp_lint.syntax.index import FileIndex
+from torchmp_lint.syntax.index import Feature, FileIndex
 from torchmp_lint.syntax.places import own_name
 
 _TEST_RUNNERS = ("pytest", "unittest")
@@ -33,7 +33,12 @@ def is_test(file: str, index: FileIndex, *, is_imported: bool) -> bool:
         for references in (index.guarded or (), *(each.references for each in index.definitions.values()))
         for reference in references
     }
-    names = map(own_name, index.definitions[""].children)
+    # In a script, one that takes arguments is a helper that happens to be unused.
+    names = (
+        own_name(chunk)
+        for chunk in index.definitions[""].children
+        if not (index.guarded and index.definitions[chunk].features & Feature.TAKES_ARGUMENTS)
+    )
     return not is_imported and any(suggests("test", each) and each not in used for each in names)
 
 

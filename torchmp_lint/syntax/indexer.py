@@ -194,8 +194,10 @@ class _Indexer:
         defaults = [*given.defaults, *given.kw_defaults]
         features = collector.features | Feature.TAKES_ARGUMENTS * bool(parameters)
         features |= Feature.DEFINES_CODE * any(isinstance(default, ast.Lambda) for default in defaults)
-        if collector.declared_global or any(
-            _outlasts_the_call(name, collector, receiver, node.name) for name in collector.changed
+        if (
+            collector.declared_global
+            or any(_outlasts_the_call(name, collector, receiver, node.name) for name in collector.changed)
+            or _files_an_argument(collector, parameters)
         ):
             features |= Feature.WRITES_OUTSIDE
         for name in sorted(collector.declared_global & collector.variables.keys()):
@@ -228,3 +230,13 @@ def _outlasts_the_call(changed: str, collector: Collector, receiver: str, functi
     if root and root == receiver:
         return changed.endswith(ITEM) and function != "__init__"
     return bool(root) and not collector.is_local(root)
+
+
+def _files_an_argument(collector: Collector, parameters: list[str]) -> bool:
+    """Whether an argument goes, as it is, into a table that was handed in or that an inner function keeps."""
+    return any(
+        value.maker == ITEM and len(value.references) == 1 and f":{value.references[0]}" in collector.found
+        for name, values in collector.variables.items()
+        if name in parameters or collector.features & Feature.DEFINES_CODE
+        for value in values
+    )

@@ -190,6 +190,7 @@ class Collector:
             self.features |= Feature.MAKES_GENERATOR
         start = len(self.found)
         self.walk(node)
+        self._key(node)
         maker = dotted(node.func) if isinstance(node, ast.Call) else ""
         return [Assignment(maker, self.found[start:], dotted(node))]
 
@@ -222,6 +223,8 @@ class Collector:
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.comprehension) -> None:
         self.features |= Feature.LOOPS
+        for item in getattr(node.iter, "elts", ()):
+            self._key(item)
         self._store(node.target, [Assignment("", value.references) for value in self._values(node.iter)])
         self.walk_all(node.ifs if isinstance(node, ast.comprehension) else [*node.body, *node.orelse])
 
