@@ -5,13 +5,22 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import partial
 
-from torchmp_lint.analysis.core import imports, names
+from torchmp_lint.analysis.core import cleanup, imports, names
 from torchmp_lint.analysis.core.codebase import Codebase
 from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.interpreter import Interpreter
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.snapshot import Snapshot
-from torchmp_lint.analysis.core.values import UNKNOWN, Class, Descriptor, Instance, Value, instances, options
+from torchmp_lint.analysis.core.values import (
+    UNKNOWN,
+    Class,
+    Descriptor,
+    Instance,
+    Sequence,
+    Value,
+    instances,
+    options,
+)
 from torchmp_lint.analysis.models import load_models
 from torchmp_lint.analysis.models.torch.modules import tree
 from torchmp_lint.analysis.models.torch.passes import holds_loose_values
@@ -75,7 +84,7 @@ def _set_up(m: Machine, owner: str) -> tuple[Snapshot, dict[Value, Value]]:
 
 def _definitions(m: Machine, name: str) -> tuple[Value, ...]:
     outermost, *inner = name.split(".")
-    found = names.settle(m.imports.modules[m.entry.file].cell.get(outermost, UNKNOWN))
+    found = names.read_global(m, m.imports.modules[m.entry.file], outermost, m.nowhere) or UNKNOWN
     for part in inner:
         found = m.attribute(found, part, m.nowhere)
     return options(found)
@@ -85,7 +94,7 @@ def _call_from_outside(m: Machine, definition: Value) -> None:
     if m.entry.kind != "class" or not isinstance(definition, Class):
         # A console command's function gets no arguments.
         is_command = m.entry.kind == "command"
-        m.call(definition, Call(m.nowhere) if is_command else _unknown_arguments(m, definition))
+        _use_up(m, m.call(definition, Call(m.nowhere) if is_command else _unknown_arguments(m, definition)))
         return
     kind = definition.fact.kind if definition.fact else ""
     if kind in ("module", "module_container", "layer"):
@@ -103,7 +112,17 @@ def _call_method(m: Machine, cls: Class, instance: Value, method: str) -> None:
     found = find(cls, method)
     bound = m.attribute(instance, method, cls.site)
     if not (isinstance(found, Descriptor) and found.kind.endswith("property")):
-        m.call(bound, _unknown_arguments(m, cls))
+        _use_up(m, m.call(bound, _unknown_arguments(m, cls)))
+
+
+def _use_up(m: Machine, result: Value) -> None:
+    """The code of a generator or a context manager runs only when its caller uses it."""
+    if isinstance(result, Sequence) and result.produce:
+        m.iterate(result, result.site)
+    for manager in instances(result, "context_manager"):
+        with m.within():
+            cleanup.enter(m, manager, manager.site)
+        cleanup.leave(m, manager, manager.site)
 
 
 def _may_hold_loose_values(m: Machine, cls: Class) -> bool:

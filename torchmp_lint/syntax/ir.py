@@ -198,6 +198,8 @@ class If(NamedTuple):
     test: Expr
     body: Block
     otherwise: Block
+    is_joined: bool = False
+    """Whether `otherwise` stood after it, and so still runs if `body` changes what is compared."""
 
 
 class For(NamedTuple):

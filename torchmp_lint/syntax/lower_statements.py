@@ -6,7 +6,7 @@ from typing import Any
 
 import libcst as cst
 
-from torchmp_lint.syntax import ir
+from torchmp_lint.syntax import exclusive_ifs, ir
 from torchmp_lint.syntax.lower_expressions import OPAQUE, ExpressionLowering, dotted_name, operator_of
 from torchmp_lint.syntax.lower_patterns import PatternLowering, all_of
 
@@ -25,7 +25,7 @@ class Lowering(ExpressionLowering):
         outer, self._block = self._block, []
         if node is not None:
             node.visit(self)
-        lowered, self._block = tuple(self._block), outer
+        lowered, self._block = exclusive_ifs.joined(self._block), outer
         return lowered
 
     def _add(self, *statements: ir.Statement) -> bool:

@@ -63,6 +63,8 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
         found = find(cls, name, base.after) if isinstance(cls, Class) else None
         return _bound(m, found, base.receiver, site) if found else Method(base.receiver, name)
     if isinstance(base, Function):
+        if name == "__name__" and name not in base.cell:
+            return _name_of(base)
         return base.cell.get(name) or (NUMBER if name.startswith("__") else Method(base, name))
     if isinstance(base, Container) and base.kind == "values and indices" and name in ("values", "indices"):
         return m.item(base, Const(int(name == "indices")), site)
@@ -76,6 +78,14 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
         return base.additions.cell[name]
     names.dereference(m, base, site)
     return hooks.attribute_of_other.run(m, base, name)
+
+
+def _name_of(function: Function) -> Value:
+    """A wrapper has the name of what it wraps."""
+    chain: list[Value] = [function]
+    while isinstance(last := chain[-1], Function) and last.wraps and last.wraps not in chain:
+        chain.append(last.wraps)
+    return Const(last.name) if isinstance(last, Function) else NUMBER
 
 
 def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value:

@@ -32,9 +32,11 @@ from torchmp_lint.analysis.core.values import (
     instances,
     join_all,
     member_of,
+    options,
     some_of,
 )
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax.places import Site
 
 _FILE_MODES = ("r", "rb", "rt", "w", "wb", "a", "ab")
 
@@ -75,6 +77,8 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
             # Whichever of them the receiver is, that one has changed.
             return join_all([path() for path in paths])
         return m.either(*paths) or UNKNOWN
+    if name == "__new__" and isinstance(cls := arguments.get(0), Class) and _is_inherited(receiver, name):
+        return _allocate(m, cls, arguments.site)
     member = member_of(receiver)
     if isinstance(receiver, (Tensor, Unknown, Const, Text, Container)) and not (
         member is not None and defines(member.cls, name)
@@ -84,7 +88,24 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
     method = m.attribute(receiver, name, arguments.site)
     if isinstance(method, Unknown) and method.hint == name and not name.startswith("__"):
         return _call_modelled(m, UNKNOWN, name, arguments)
+    if isinstance(method, Union) and isinstance(receiver, Instance) and receiver.cell.get(name) is method:
+        return _call_held(m, receiver, name, arguments)
     return call(m, method, arguments)
+
+
+def _call_held(m: Machine, holder: Instance, name: str, arguments: Call) -> Value:
+    """In `args.func(args)`, each function that may be called finds itself alone in `args.func`."""
+    held = holder.cell[name]
+
+    def follow(choice: Value) -> Value:
+        m.store.write(holder, name, choice)
+        result = call(m, choice, arguments)
+        if holder.cell[name] is choice:
+            m.store.write(holder, name, held)
+        return result
+
+    choices = [option for option in options(held) if not isinstance(option, Const)]
+    return m.either(*(partial(follow, choice) for choice in choices)) or UNKNOWN
 
 
 def _call_modelled(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
@@ -147,12 +168,24 @@ def _initialise(m: Machine, instance: Instance, arguments: Call) -> None:
         INITIALISERS[instance.kind](m, instance, arguments)
 
 
-def _construct(m: Machine, cls: Class, arguments: Call) -> Value:
-    instance = m.new_instance(arguments.site, cls.fact)
+def _is_inherited(receiver: Value, name: str) -> bool:
+    """Whether a method is the one of `object`."""
+    if isinstance(receiver, Class):
+        return not defines(receiver, name) and not receiver.has_unknown_base
+    return receiver == External("builtins.object")
+
+
+def _allocate(m: Machine, cls: Class, site: Site) -> Instance:
+    instance = m.new_instance(site, cls.fact)
     instance.cls = cls
     instance.watched = instance.is_module
     if cls.start_method:
         instance.notes.via = External("", method=cls.start_method, site=cls.site)
+    return instance
+
+
+def _construct(m: Machine, cls: Class, arguments: Call) -> Value:
+    instance = _allocate(m, cls, arguments.site)
     if not m.passes.builds_submodules and m.frame.function and instance.is_module and defines(cls, "forward"):
         return instance
     m.log.executed.update((base.site.file, base.site.chunk) for base in cls.order)

@@ -36,15 +36,25 @@ class _WaysOut:
         states = self._states(m)
         if not states:
             return (is_alive or len(m.frame.raises) > self._raises) and last_part() and is_alive
-        if not is_alive:
-            m.store.merge(states)
+        # The last part sees the state of every way out, and the code after it only that of the plain one.
+        plain = {(target, key): target.cell.get(key) for state in states for target, key in state}
+        m.store.merge([*states, {}] if is_alive else states)
         departures = [each for each in m.log.events[self._events :] if isinstance(each, Departure)]
         position, ranks, m.ranks = len(m.store.trail), m.ranks, self._ranks
-        is_alive = last_part() and is_alive
+        exits = len(m.frame.exits)
+        if not last_part():
+            # It leaves by a way of its own, so no earlier `return` counts.
+            m.frame.exits[self._exits : exits] = [
+                way for way in m.frame.exits[self._exits : exits] if way.is_pause
+            ]
+            is_alive = False
         # The jumps have recorded their states already, so they are told what the last part has changed.
         changes, m.ranks = m.store.changes(position), ranks
         for state in states:
             state.update(changes)
+        for place, value in plain.items() if is_alive else ():
+            if value is not None and place not in changes:
+                m.store.write(*place, value)
         for departure in departures:
             departure.order = m.store.tick()
         return is_alive

@@ -32,6 +32,7 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Items,
     Key,
+    Member,
     Module,
     PerRank,
     Sequence,
@@ -40,6 +41,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    constant,
     join_all,
     options,
     traits_of,
@@ -197,6 +199,10 @@ def _arithmetic(left: Value, operator_: str, right: Value) -> Value:
 
 
 def _fold(left: Any, operator_: str, right: Any) -> Const | None:
+    if type(left) is Member or type(right) is Member:
+        left, right = constant(Const(left)), constant(Const(right))
+        if operator_ == "in" and isinstance(left, int) and isinstance(right, int):
+            return Const(left & right == left)  # a flag among others
     is_huge = operator_ in ("**", "<<", "*") and (isinstance(left, str) or isinstance(right, str))
     if operator_ in ("**", "<<") and isinstance(right, (int, float)):
         is_huge = is_huge or abs(right) > 64

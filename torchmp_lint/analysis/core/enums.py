@@ -18,7 +18,9 @@ from torchmp_lint.analysis.core.values import (
     options,
 )
 
-_MIXINS = {"builtins.str", "builtins.int", "enum.StrEnum", "enum.IntEnum", "enum.IntFlag"}
+_FLAGS = {"enum.Flag", "enum.IntFlag"}
+_MIXINS = {"builtins.str", "builtins.int", "enum.StrEnum", "enum.IntEnum", *_FLAGS}
+"""Their members count as their values. For `Flag` that is not so in Python, but lets members combine."""
 
 
 def make_members(cls: Class) -> None:
@@ -28,7 +30,8 @@ def make_members(cls: Class) -> None:
     for name, value in cls.cell.items():
         if not isinstance(name, str) or name[0] == "_" or isinstance(value, (Lazy, Function, Descriptor)):
             continue
-        count = (integer(value) or count) if value is not AUTO else count + 1
+        following = count + 1 if _FLAGS.isdisjoint(cls.library_bases) else 1 << count.bit_length()
+        count = (integer(value) or count) if value is not AUTO else following
         if value is AUTO:
             value = Const(name.lower() if "enum.StrEnum" in cls.library_bases else count)
         # A second name for one value is an alias.
@@ -42,6 +45,8 @@ def make_members(cls: Class) -> None:
 def by_value(cls: Class, wanted: Value) -> Value:
     """`Mode("fast")`. An unknown value may stand for any member."""
     found = [each for each in cls.members if each in options(wanted) or each.value.value in options(wanted)]
+    if not found and not _FLAGS.isdisjoint(cls.library_bases):
+        return wanted  # several flags, or none
     return join_all(found if found and all(isinstance(o, Const) for o in options(wanted)) else cls.members)
 
 

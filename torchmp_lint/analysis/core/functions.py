@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from torchmp_lint.analysis.core import hooks, imports
+from torchmp_lint.analysis.core import cleanup, hooks, imports
 from torchmp_lint.analysis.core.events import Pass
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
 from torchmp_lint.analysis.core.ranks import by_name
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
+    NEVER,
     OPTIONAL,
     OTHERS,
     SKIPPED,
@@ -26,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.core.work import History
 from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.syntax import ir
 
 _MAKES_A_CAUSE = int(Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
 _NOT_FOLLOWED = Unknown(traits=OPTIONAL)
@@ -42,7 +44,7 @@ def call_function(m: Machine, function: Function, call: Call) -> Value:
             m.store.write(m.state, key, run_function(m, function, call))
         return m.state.cell[key]
     if not function.is_generator:
-        return run_function(m, function, call)
+        return _run_managed(m, function, call) if function.managers else run_function(m, function, call)
     if function.makes:
         made = m.new_instance(call.site, function.makes)
         made.notes.target, made.notes.call = function, call
@@ -52,6 +54,17 @@ def call_function(m: Machine, function: Function, call: Call) -> Value:
         return some_of([run_function(m, function, call)])
 
     return m.new_iterator(call.site, produce, "generator")
+
+
+def _run_managed(m: Machine, function: Function, call: Call) -> Value:
+    outer = m.context
+    for manager in function.managers:
+        cleanup.enter(m, manager, call.site)
+    result = run_function(m, function, call)
+    m.context = outer
+    for manager in reversed(function.managers):
+        cleanup.leave(m, manager, call.site)
+    return result
 
 
 def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause] | None = None) -> Value:
@@ -107,8 +120,15 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
     m.context, work.active[function], work.allowance = context, history.active, outer_allowance
     if function.is_generator:
         result = some_of(frame.yielded).element
+    elif frame.raises and not function.owner and _is_straight(function.node.body):
+        result = NEVER
     work.results[memo] = result
     return result
+
+
+def _is_straight(body: ir.Block) -> bool:
+    """Only code without branches surely ends its caller too. A method that just raises may be abstract."""
+    return all(isinstance(node, (ir.Evaluate, ir.Assign, ir.Import, ir.Jump)) for node in body)
 
 
 def _bind_arguments(m: Machine, function: Function, call: Call, scope: Scope) -> None:

@@ -65,6 +65,13 @@ def call_method(m: Machine, data: Unknown, additions: Dictionary, call: Call) ->
         return m.new_sequence(call.site, some_of([element]), "iterator")
     if call.name == "append":
         set_item(m, additions, NUMBER, call.first)
+    elif call.name in ("get", "pop", "setdefault") and isinstance(constant(call.get(0)), str):
+        if call.name == "setdefault" and len(call.args) > 1:
+            set_item(m, additions, call.args[0], call.args[1])
+        known = additions.cell.get(constant(call.first))
+        if call.name == "pop":
+            set_item(m, additions, call.first, NUMBER)
+        return None if isinstance(known, Unknown) and not known.additions else known
     elif call.name == "update":
         given = call.first.cell if call.args and isinstance(call.first, Dictionary) else {}
         for name, value in (*given.items(), *call.keywords.items()):

@@ -39,11 +39,14 @@ def run_for(m: Machine, node: ir.For) -> bool:
         # Code that was not followed may have filled it.
         items = Items((), exact=False)
 
+    passes: list[Loop] = []
+
     def body(item: Value) -> bool:
+        passes.append(m.frame.loops[-1].loop)
         m.assign(node.target, item, site)
         return m.run_block(node.body)
 
-    return each_item(m, items, site, body) and _run_else(m, node.otherwise)
+    return each_item(m, items, site, body) and _run_else(m, node.otherwise, any(p.breaks for p in passes))
 
 
 def run_while(m: Machine, node: ir.While) -> bool:
@@ -58,7 +61,7 @@ def run_while(m: Machine, node: ir.While) -> bool:
             m.evaluate(node.test)
         return m.run_block(node.body)
 
-    return _repeat(m, loop, (NONE,), body) and _run_else(m, node.otherwise)
+    return _repeat(m, loop, (NONE,), body) and _run_else(m, node.otherwise, loop.breaks)
 
 
 def leave_loop(m: Machine, kind: str, site: Site) -> None:
@@ -74,9 +77,10 @@ def leave_loop(m: Machine, kind: str, site: Site) -> None:
         open_loop.continues.append(m.store.changes(open_loop.pass_position))
 
 
-def _run_else(m: Machine, block: ir.Block) -> bool:
+def _run_else(m: Machine, block: ir.Block, may_break: bool) -> bool:
+    """The code after the loop runs even if the `else` raises, since the items may not all be known."""
     if block:
-        m.either(lambda: NONE if m.run_block(block) else None, lambda: NONE)
+        m.either(lambda: NONE if m.run_block(block) else None, lambda: NONE if may_break else None)
     return True
 
 

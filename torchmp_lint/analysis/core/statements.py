@@ -201,10 +201,21 @@ def _jump(m: Machine, node: ir.Jump) -> bool:
 
 def _if(m: Machine, node: ir.If) -> bool:
     condition = m.evaluate(node.test)
-    if isinstance(condition, Const):
+    if isinstance(condition, Const) and not (node.is_joined and condition.value):
         return run_block(m, node.body if condition.value else node.otherwise)
-    then, otherwise = partial(_path, m, node.body), partial(_path, m, node.otherwise)
-    return branch(m, node.test, condition, then, otherwise) is not None
+    return (
+        branch(m, node.test, condition, partial(_then, m, node), partial(_path, m, node.otherwise))
+        is not None
+    )
+
+
+def _then(m: Machine, node: ir.If) -> Value | None:
+    if not (node.is_joined and isinstance(node.test, ir.Compare)):
+        return _path(m, node.body)
+    compared = m.evaluate(node.test.left)
+    if not run_block(m, node.body):
+        return None
+    return NONE if m.evaluate(node.test.left) == compared else _path(m, node.otherwise)
 
 
 _STATEMENTS: dict[type, Callable[[Machine, Any], bool]] = {

@@ -276,6 +276,8 @@ class Function(Heap):
     makes: Fact | None = None
     """What calling a generator function gives, if a decorator such as `contextmanager` changed that."""
     grad_enabled: bool | None = None
+    managers: tuple[Instance, ...] = ()
+    """The context managers that decorate it, outermost first. Each call runs inside them."""
 
 
 class Class(Heap):

@@ -34,6 +34,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    constant,
     has_tensor,
     instances,
     integer,
@@ -73,8 +74,14 @@ def _collection(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("consumer")
 def _consume(m: Machine, fact: Fact, call: Call) -> Value:
-    m.iterate(call.first, call.site)
-    return NUMBER
+    """`any` and `all`. Only an answer that depends on the rank is worked out."""
+
+    def answer(*values: Value) -> Value:
+        truths, decisive = set(map(constants.truth, values)), fact.short_name == "any"
+        return as_flag(decisive if decisive in truths else None if None in truths else not decisive)
+
+    items = m.iterate(call.first, call.site)
+    return (constants.across_ranks(answer, *items.values) if items.exact else None) or NUMBER
 
 
 @builtin("len")
@@ -195,8 +202,11 @@ def _convert(m: Machine, call: Call) -> Value:
             return as_flag(constants.truth(value))
         if isinstance(value, Const) and call.name == "str":
             return Const(str(value.value))
-        if isinstance(value, Const) and isinstance(value.value, (int, float)) and abs(value.value) < 2**62:
-            return Const(int(value.value) if call.name == "int" else float(value.value))
+        number = constant(value)
+        if isinstance(number, str) and number.isdecimal() and len(number) < 19 and len(call.values) == 1:
+            number = int(number)
+        if isinstance(number, (int, float)) and abs(number) < 2**62:
+            return Const(int(number) if call.name == "int" else float(number))
         if isinstance(value, (Device, Text)) and call.name == "str":
             return value
         return Unknown(

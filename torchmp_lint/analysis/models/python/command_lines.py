@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from torchmp_lint.analysis.core import containers, names, ranks
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
+    NEVER,
     NONE,
     UNKNOWN,
     Class,
@@ -23,6 +24,7 @@ from torchmp_lint.analysis.core.values import (
     constant,
     instances,
     join,
+    join_all,
     options,
 )
 from torchmp_lint.knowledge import Fact
@@ -30,6 +32,7 @@ from torchmp_lint.knowledge.effects import LEADING
 from torchmp_lint.syntax.places import Site
 
 _CALLBACK, _SUBCOMMANDS = Key("callback"), Key("subcommands")
+_CONTEXT = Key("the context of the running command")
 
 
 @function("argument_parser")
@@ -92,7 +95,8 @@ def _decorator_of(m: Machine, parent: Instance, call: Call) -> Value:
 def _decorator(m: Machine, parent: Instance | None, call: Call) -> Value:
     decorator = m.new_instance(call.site, Fact("command_decorator", call.name))
     decorator.notes.target = parent
-    return _decorate(m, decorator, call) if isinstance(call.get(0), Function) else decorator
+    is_bare = isinstance(call.get(0), Function) or instances(call.get(0), "command_argument")
+    return _decorate(m, decorator, call) if is_bare else decorator
 
 
 @method("command_decorator", "__call__")
@@ -120,12 +124,60 @@ def _add_subcommand(m: Machine, command: Instance, subcommand: Value) -> None:
 
 
 @method("command", "__call__ main")
-def _run_command(m: Machine, command: Instance, call: Call) -> Value:
+def _start(m: Machine, command: Instance, call: Call) -> Value:
+    context = m.new_instance(call.site, Fact("command_context"))
+    if "obj" in call.keywords:
+        context.cell["obj"] = call.keywords["obj"]
+    m.store.write(m.state, _CONTEXT, context)
+    return _run_command(m, command, call.site, ())
+
+
+def _run_command(m: Machine, command: Instance, site: Site, groups: tuple[Instance, ...]) -> Value:
     """A group's own function runs first, and then any one of its commands."""
-    _call_with_options(m, command.cell.get(_CALLBACK, UNKNOWN), call.site)
-    subcommands = instances(command.cell.get(_SUBCOMMANDS), "command")
-    _one_of(m, [partial(m.call, each, Call(call.site)) for each in subcommands])
+    _call_with_options(m, command.cell.get(_CALLBACK, UNKNOWN), site)
+    groups += (command,)
+    subcommands = [
+        each for each in instances(command.cell.get(_SUBCOMMANDS), "command") if each not in groups
+    ]
+    _one_of(m, [partial(_run_command, m, each, site, groups) for each in subcommands])
     return UNKNOWN
+
+
+@function("command_argument")
+def _pass_context(m: Machine, fact: Fact, call: Call) -> Value:
+    wrapper = m.new_instance(call.site, fact)
+    wrapper.notes.target = call.first
+    return wrapper
+
+
+@method("command_argument", "__call__")
+def _call_with_context(m: Machine, wrapper: Instance, call: Call) -> Value:
+    given = m.state.cell.get(_CONTEXT, UNKNOWN)
+    if wrapper.option("passes") == "obj":
+        given = m.attribute(given, "obj", call.site)
+    return m.call(wrapper.notes.target or UNKNOWN, call.with_args(given, *call.args))
+
+
+@method("command_context", "ensure_object")
+def _ensure_object(m: Machine, context: Instance, call: Call) -> Value:
+    if context.cell.get("obj", NONE) == NONE:
+        m.store.write(context, "obj", m.call(call.first, Call(call.site)))
+    return context.cell["obj"]
+
+
+@method("command_context", "invoke forward")
+def _invoke_another(m: Machine, context: Instance, call: Call) -> Value:
+    arguments = call.with_args(*call.args[1:])
+    arguments.open = True
+    callees = (
+        each.cell.get(_CALLBACK, each) if isinstance(each, Instance) else each for each in options(call.first)
+    )
+    return m.call(join_all(callees), arguments)
+
+
+@method("command_context", "exit abort fail")
+def _exit(m: Machine, context: Instance, call: Call) -> Value:
+    return NEVER
 
 
 @function("invoker")
@@ -148,22 +200,30 @@ def _fire(m: Machine, component: Value, site: Site) -> Value:
     return UNKNOWN
 
 
-def _members(m: Machine, owner: Module | Instance, site: Site) -> Iterator[Value]:
-    """Its public functions that lead to a boundary."""
+def _members(m: Machine, owner: Module | Instance, site: Site) -> list[Value]:
+    """Its public functions that lead to a boundary. Imported ones count if a module has none of its own."""
     holders = [owner] if isinstance(owner, Module) else owner.cls.order if owner.cls else ()
+    own: list[str] = []
+    imported: list[str] = []
     for name, value in {
         name: value for each in reversed(holders) for name, value in each.cell.items()
     }.items():
         if isinstance(name, str) and not name.startswith("_"):
             found = options(names.settle(value))[0]
-            is_own = isinstance(found, Function) and (found.owner or found.module is owner)
-            if is_own and found is not m.frame.function and m.policy.effects_of(m, found) & LEADING:
-                yield m.attribute(owner, name, site)
+            is_command = isinstance(found, Function) and found is not m.frame.function
+            if is_command and m.policy.effects_of(m, found) & LEADING:
+                is_own = isinstance(found, Function) and (found.owner or found.module is owner)
+                (own if is_own else imported).append(name)
+    return [m.attribute(owner, name, site) for name in own or imported]
 
 
 def _call_with_options(m: Machine, callback: Value, site: Site) -> Value:
     call = Call(site)
     call.open = True
+    # typer gives the context to the parameter that is annotated with its class.
+    for parameter in callback.node.parameters if isinstance(callback, Function) else ():
+        if parameter.annotation.rpartition(".")[2] == "Context" and _CONTEXT in m.state.cell:
+            call.keywords[parameter.name] = m.state.cell[_CONTEXT]
     return m.call(callback, call)
 
 

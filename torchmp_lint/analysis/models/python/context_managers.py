@@ -8,11 +8,14 @@ from torchmp_lint.analysis.core import cleanup, containers
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.functions import run_function
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
+from torchmp_lint.analysis.core.process_state import GRAD_ENABLED
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
     EMPTY,
     NONE,
+    TRUE,
     UNKNOWN,
+    Const,
     Function,
     Instance,
     Items,
@@ -25,6 +28,7 @@ from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax import ir
 
 _EXITS = Key("what to leave")
+_GRAD_BEFORE = Key("the grad mode to go back to")
 
 
 @function("suppress")
@@ -76,6 +80,8 @@ def _second_half(m: Machine, manager: Instance, call: Call) -> Value:
 
 @method("context_manager", "__call__")
 def _as_decorator(m: Machine, manager: Instance, call: Call) -> Value:
+    if isinstance(decorated := call.first, Function):
+        decorated.managers = (manager, *decorated.managers)
     return call.first
 
 
@@ -113,15 +119,23 @@ def _exit_stack(m: Machine, stack: Instance, call: Call) -> None:
     m.store.write(stack, _EXITS, m.new_sequence(call.site, EMPTY))
 
 
-@method("exit_stack", "enter_context enter_async_context push callback")
+@method("exit_stack", "enter_context enter_async_context push push_async_exit callback push_async_callback")
 def _push(m: Machine, stack: Instance, call: Call) -> Value:
     pushed = call.first
-    if call.name == "callback":
+    if call.name.endswith("callback"):
         pushed = m.new_instance(call.site, Fact("exit_callback"))
         pushed.notes.target, pushed.notes.call = call.first, call.with_args(*call.args[1:])
     if isinstance(exits := stack.cell.get(_EXITS), Sequence):
         containers.append(m, exits, Items((pushed,)), call.site)
-    return cleanup.enter(m, pushed, call.site) if call.name.startswith("enter") else call.first
+    if not call.name.startswith("enter"):
+        return call.first
+    # The grad mode lasts until the stack is left, which may be after this branch or function has ended.
+    outer, entered = m.context, cleanup.enter(m, pushed, call.site)
+    if m.context.grad_enabled != outer.grad_enabled:
+        if _GRAD_BEFORE not in stack.cell:
+            m.store.write(stack, _GRAD_BEFORE, m.state.cell.get(GRAD_ENABLED, TRUE))
+        m.store.write(m.state, GRAD_ENABLED, Const(m.context.grad_enabled))
+    return entered
 
 
 @method("exit_callback", "__exit__")
@@ -139,4 +153,6 @@ def _unwind(m: Machine, stack: Instance, call: Call) -> Value:
         return heir
     for manager in reversed(containers.stored(exits).values) if isinstance(exits, Sequence) else ():
         cleanup.leave(m, manager, call.site)
+    if before := stack.cell.get(_GRAD_BEFORE):
+        m.store.write(m.state, GRAD_ENABLED, before)
     return NONE

@@ -5,10 +5,10 @@ from __future__ import annotations
 from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import FORK_SAFE, NVML_CHECK
-from torchmp_lint.analysis.core.ranks import RANK
-from torchmp_lint.analysis.core.values import SMALL, TRUE, Unknown, Value, constant
+from torchmp_lint.analysis.core.values import SMALL, TRUE, Const, PerRank, Unknown, Value, constant
 from torchmp_lint.knowledge import suggests
 
+_RANK_AS_TEXT = PerRank(Const("0"), Const("1"))
 _SWITCHES = {
     ("PYTORCH_NVML_BASED_CUDA_CHECK", "1"): NVML_CHECK,
     ("OMP_NUM_THREADS", "1"): FORK_SAFE["torch"],
@@ -22,7 +22,7 @@ _SWITCHES = {
 @hooks.environment_variable.model
 def variable(name: Value) -> Value:
     spelled = str(constant(name) or "")
-    return RANK if suggests("rank_variable", spelled) else Unknown(spelled.lower(), SMALL)
+    return _RANK_AS_TEXT if suggests("rank_variable", spelled) else Unknown(spelled.lower(), SMALL)
 
 
 @hooks.set_environment_variable.model

@@ -1,14 +1,16 @@
-"""Namespaces, named tuples, dataclasses and parsed command lines."""
+"""Namespaces, named tuples, dataclasses, enums and parsed command lines."""
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core import containers, enums
 from torchmp_lint.analysis.core.definitions import qualified
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
+    AUTO,
     UNKNOWN,
     Class,
+    Dictionary,
     Instance,
     Sequence,
     Value,
@@ -38,6 +40,26 @@ def _namedtuple(m: Machine, fact: Fact, call: Call) -> Value:
         True,
     )
     cls.fields = tuple(name for text in spelled for name in str(text).replace(",", " ").split())
+    return cls
+
+
+@function("enum")
+def _enum(m: Machine, fact: Fact, call: Call) -> Value:
+    """`Enum("Mode", "FAST SLOW")`. The names may also be a list, or the keys of a dictionary."""
+    given = call.get(1, "names") or UNKNOWN
+    members: dict[object, Value] = {None: AUTO}
+    if isinstance(text := constant(given), str):
+        members = dict.fromkeys(text.replace(",", " ").split(), AUTO)
+    elif isinstance(given, Dictionary) and containers.stored(given).exact:
+        members = {key.value: value for key, value in containers.entries(given)}
+    elif isinstance(given, Sequence) and containers.stored(given).exact:
+        members = dict.fromkeys(map(constant, containers.stored(given).values), AUTO)
+    if None in members or call.keywords.keys() - {"names", "module"}:
+        return UNKNOWN
+    cls = m.new(Class, call.site)
+    cls.qualname, cls.order, cls.library_bases = str(constant(call.first)), (cls,), frozenset({fact.name})
+    cls.cell.update(members)
+    enums.make_members(cls)
     return cls
 
 
