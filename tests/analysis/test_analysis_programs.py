@@ -31,6 +31,9 @@ USUAL_IMPORTS = {
     "ProcessPoolExecutor": "from concurrent.futures import ProcessPoolExecutor",
 }
 ALTERNATIVES = re.compile(r"<<(.*?)\|\|(.*?)>>", re.DOTALL)
+FAILS = pytest.mark.xfail(strict=True, raises=AssertionError)
+KNOWN_FAULTS = {"known_misses": (FAILS, ()), "known_false_findings": ((), FAILS)}
+"""In these files the program, or its twin, is expected to fail. Move a case out once it is mended."""
 
 
 def sections(marker, text):
@@ -50,13 +53,14 @@ def with_imports(text):
 
 def cases():
     for table in sorted(Path(__file__).with_name("programs").glob("*.txt")):
+        marks, twin_marks = KNOWN_FAULTS.get(table.stem, ((), ()))
         for heading, text in sections("===", table.read_text("utf-8")):
             name, _, options = heading.partition(": ")
             name = f"{table.stem}/{name.replace(' ', '-')}"
-            yield pytest.param(ALTERNATIVES.sub(r"\1", text), options.split(), id=name)
+            yield pytest.param(ALTERNATIVES.sub(r"\1", text), options.split(), id=name, marks=marks)
             if "<<" in text:
                 twin = re.sub(r" *# expect:.*", "", ALTERNATIVES.sub(r"\2", text))
-                yield pytest.param(twin, options.split(), id=f"{name}/twin")
+                yield pytest.param(twin, options.split(), id=f"{name}/twin", marks=twin_marks)
 
 
 @pytest.mark.parametrize(("program", "options"), list(cases()))
