@@ -181,6 +181,8 @@ class Collector:
             values = self._values(node.value)
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 self._store(target, values)
+            if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.List):
+                self.changed.add(f"{dotted(node.target)}.{ITEM}")
 
     def _values(self, node: ast.expr) -> list[Assignment]:
         if isinstance(node, ast.IfExp):

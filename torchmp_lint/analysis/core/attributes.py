@@ -71,6 +71,8 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
     if isinstance(base, (Container, Descriptor)):
         return Method(base, name)
     if (member := member_of(base)) is not None:
+        if name in member.attributes:
+            return member.attributes[name]
         if found := find(member.cls, name):
             return _bound(m, found, base, site)
         return {"name": Const(member.name), "value": member.value}.get(name, Unknown(name))

@@ -146,7 +146,7 @@ def _make_class(m: Machine, node: ir.ClassDef) -> Class:
     frame.defining = cls
     run_frame(m, frame, node.body, cls.site)
     if any((fact := m.knowledge.fact(base)) and fact.kind == "enum" for base in cls.library_bases):
-        enums.make_members(cls)
+        enums.make_members(m, cls)
     if hook := find(cls, "__init_subclass__", after=cls):
         keywords = {name: m.evaluate(value) for name, value in node.keywords if name != "metaclass"}
         m.call(

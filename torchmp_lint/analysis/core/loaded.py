@@ -8,18 +8,22 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
     FROM_INDEX,
+    MAX_EXACT_ITEMS,
     NUMBER,
     OTHERS,
     Const,
     Dictionary,
+    SliceValue,
     Text,
     Unknown,
     Value,
     constant,
+    integer,
     options,
     some_of,
     traits_of,
@@ -31,10 +35,18 @@ def new(m: Machine, site: Site, traits: int = 0) -> Unknown:
     return Unknown(traits=traits, additions=m.new_dictionary(site, {}))
 
 
+def copied(m: Machine, data: Unknown, additions: Dictionary, site: Site) -> Unknown:
+    """A copy, which later changes to the original do not reach, nor the other way round."""
+    added = {key: value for key, value in additions.cell.items() if not isinstance(value, Unknown)}
+    return replace(data, additions=m.new_dictionary(site, added))
+
+
 def item(m: Machine, additions: Dictionary, key: Value, plain: Value, site: Site) -> Value:
     """`plain` is what the item would be if nothing had been added."""
     if m.context.serving and traits_of(key) & FROM_INDEX:
         m.signal(site, Action.INDEXED_PER_SAMPLE, additions)
+    if isinstance(key, SliceValue) and 0 < (integer(key.bounds[1]) or 0) <= MAX_EXACT_ITEMS:
+        return plain  # what is done to the first few records says nothing of the many
     if isinstance(name := constant(key), str):
         known = additions.cell.get(name)
         if known is None:
@@ -63,15 +75,17 @@ def call_method(m: Machine, data: Unknown, additions: Dictionary, call: Call) ->
         record = replace(data, hint="")
         element = record if call.name == "values" else m.new_tuple(call.site, NUMBER, record)
         return m.new_sequence(call.site, some_of([element]), "iterator")
+    if call.name == "copy":
+        return copied(m, data, additions, call.site)
     if call.name == "append":
         set_item(m, additions, NUMBER, call.first)
     elif call.name in ("get", "pop", "setdefault") and isinstance(constant(call.get(0)), str):
         if call.name == "setdefault" and len(call.args) > 1:
             set_item(m, additions, call.args[0], call.args[1])
-        known = additions.cell.get(constant(call.first))
+        found = item(m, additions, call.first, hooks.method_of_other.run(m, data, call), call.site)
         if call.name == "pop":
             set_item(m, additions, call.first, NUMBER)
-        return None if isinstance(known, Unknown) and not known.additions else known
+        return found
     elif call.name == "update":
         given = call.first.cell if call.args and isinstance(call.first, Dictionary) else {}
         for name, value in (*given.items(), *call.keywords.items()):

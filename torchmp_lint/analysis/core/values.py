@@ -88,6 +88,8 @@ class Member:
 
     def __init__(self, cls: Class, name: str, value: Value, is_plain: bool) -> None:
         self.cls, self.name, self.value, self.is_plain = cls, name, value, is_plain
+        self.attributes: dict[Hashable, Value] = {}
+        """What the enum's own `__init__` has set."""
         self._key = constant(value) if is_plain else (cls.site, name)
 
     def __eq__(self, other: object) -> bool:

@@ -78,7 +78,12 @@ def _second_half(m: Machine, manager: Instance, call: Call) -> Value:
     return NONE
 
 
-@method("context_manager", "__call__")
+@initialiser("context_decorator")
+def _context_decorator(m: Machine, manager: Instance, call: Call) -> None:
+    """The base class keeps nothing. It only lets a subclass's objects decorate functions."""
+
+
+@method("context_manager context_decorator", "__call__")
 def _as_decorator(m: Machine, manager: Instance, call: Call) -> Value:
     if isinstance(decorated := call.first, Function):
         decorated.managers = (manager, *decorated.managers)

@@ -59,7 +59,7 @@ def _enum(m: Machine, fact: Fact, call: Call) -> Value:
     cls = m.new(Class, call.site)
     cls.qualname, cls.order, cls.library_bases = str(constant(call.first)), (cls,), frozenset({fact.name})
     cls.cell.update(members)
-    enums.make_members(cls)
+    enums.make_members(m, cls)
     return cls
 
 

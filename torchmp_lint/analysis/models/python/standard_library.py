@@ -74,6 +74,8 @@ def _defaultdict(m: Machine, fact: Fact, call: Call) -> Value:
 @function("copy replace")
 def _copy(m: Machine, fact: Fact, call: Call) -> Value:
     def duplicate(original: Value) -> Value:
+        if isinstance(original, Unknown) and original.additions:
+            return loaded.copied(m, original, original.additions, call.site)
         if not isinstance(original, (Instance, Container)) or (
             isinstance(original, Instance) and original.kind == "resource"
         ):
