@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Boundary, Reason, Skip
-from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, Sequence, Value, options
+from torchmp_lint.analysis.core.values import (
+    Bound,
+    Class,
+    Container,
+    Function,
+    Instance,
+    Sequence,
+    Value,
+    options,
+)
 from torchmp_lint.analysis.core.work import Detail, History
 from torchmp_lint.knowledge.effects import BOUNDARY, CAUSES, LEADING, PROCESS_STATE, Effect
 from torchmp_lint.project.entries import Candidate
@@ -210,7 +219,7 @@ class Budgeted(Policy):
         work = m.work
         own, handed = self.effects_of(m, function), 0
         for value in call.values[function.owner is not None :]:
-            handed |= self.effects_of(m, value)
+            handed |= self.effects_of(m, value) | _CODE * _holds_local_code(value)
         effects = own | handed
         may_matter = handed & _MATTERS or own & (LEADING | CAUSES) or _keeps_objects(function, call)
         patience = _PATIENCE if may_matter else 1
@@ -276,6 +285,12 @@ class Budgeted(Policy):
         if m.work.total <= _LARGE_RUN:
             return Detail.ALL
         return Detail.NO_PASSES if sends_modules else Detail.NO_MODELS
+
+
+def _holds_local_code(value: Value) -> bool:
+    """A call that is handed a container with a lambda in it may take the lambda out."""
+    held = (stored(each).element for each in options(value) if isinstance(each, Container))
+    return any(isinstance(each, Function) and "<" in each.qualname for item in held for each in options(item))
 
 
 def _keeps_objects(function: Function, call: Call) -> bool:

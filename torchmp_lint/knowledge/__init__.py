@@ -92,7 +92,7 @@ class Knowledge:
         """The names and patterns that have a fact, under the top-level name of their library."""
         found: dict[str, list[str]] = {}
         for name in sorted(self.facts, key=str.lower):
-            if (library := name.partition(".")[0]) in self._libraries:
+            if (library := name.partition(".")[0]) in self._libraries and not _is_a_stand_in(name):
                 found.setdefault(library, []).append(name)
         return found
 
@@ -113,6 +113,11 @@ class Knowledge:
             if added
             else self
         )
+
+
+def _is_a_stand_in(name: str) -> bool:
+    """Whether it stands for the members of a library's registry, as `timm.<model>` does."""
+    return "<" in name.removesuffix("<import>")
 
 
 def load_knowledge(folder: Path) -> Knowledge:
