@@ -92,13 +92,14 @@ def _decorated(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
     decorators = [m.evaluate(decorator) for decorator in node.decorators]
     value: Value = make_function(m, node) if isinstance(node, ir.FunctionDef) else _make_classes(m, node)
     for written, decorator in reversed(list(zip(node.decorators, decorators, strict=True))):
+        if isinstance(value, Function):
+            hooks.decorated.run(m, written, value)
         decorated = m.call(decorator, Call(m.site(node.at), value))
         if not all(isinstance(option, Unknown) for option in options(decorated)):
             value = decorated
         elif isinstance(value, Function):
             # An unknown decorator most likely wraps the function and may supply some of its arguments.
             value.signature_known = False
-            hooks.decorated_by_unknown.run(m, written, value)
     return value
 
 

@@ -129,5 +129,5 @@ def build_parts(m: Machine, owner: Instance, site: Site) -> None:
 
 
 @Hook
-def decorated_by_unknown(m: Machine, decorator: ir.Expr, function: Function) -> None:
+def decorated(m: Machine, decorator: ir.Expr, function: Function) -> None:
     pass

@@ -23,7 +23,7 @@ def note_handlers(m: Machine, callee: Value, call: Call) -> None:
                 m.log.unfinished.append(m.new_instance(call.site, Fact("handler"), function=handler))
 
 
-@hooks.decorated_by_unknown.model
+@hooks.decorated.model
 def _note_route(m: Machine, decorator: ir.Expr, function: Function) -> None:
     named = decorator.callee if isinstance(decorator, ir.Call) else decorator
     if m.entry.is_program and isinstance(named, ir.Attribute):
