@@ -116,7 +116,7 @@ FIXED = {
     ),
     "a tensor that another method replaces": (
         module("self.mean = torch.zeros(3)", "return x - self.mean")
-        + "\n    def to(self, device):\n        self.mean = self.mean.to(device)\n",
+        + "\n    def place(self, device):\n        self.mean = self.mean.to(device)\n",
         ['register_buffer("mean", torch.zeros(3)', "self.mean = self.mean.to(device)"],
     ),
     "an annotated tensor": (

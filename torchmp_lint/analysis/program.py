@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from torchmp_lint.analysis.core import constants, containers, definitions, names
 from torchmp_lint.analysis.core.events import (
@@ -23,7 +23,7 @@ from torchmp_lint.analysis.core.events import (
 from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import NONE, External, Instance, Unknown, Value, instances, options
-from torchmp_lint.analysis.models.torch import loaders, modules
+from torchmp_lint.analysis.models.torch import loaders, modules, wrappers
 from torchmp_lint.analysis.processes import fork_server, unpicklable
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.source.file import is_notebook_name
@@ -31,6 +31,17 @@ from torchmp_lint.syntax.places import Site
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 SPAWNED = ("spawn", "forkserver")
+
+
+WRAPS_KNOWN_MODEL = "wraps a known model"
+
+
+class Wrapper(NamedTuple):
+    """Where a module is put under `DataParallel`."""
+
+    site: Site
+    is_sure: bool
+    """False if the wrapped model was not identified, or a framework may not wrap it."""
 
 
 class Program:
@@ -57,6 +68,9 @@ class Program:
         self.asked: set[Aspect] = set()
         """What the rules had to know of the host. No host that differs in it is taken to be alike."""
         self.entry_file = machine.entry.file
+        self.is_program = machine.entry.is_program
+        self.is_lone_class = machine.entry.kind == "class"
+        """Whether the analysis itself built the object, with no user of the class in sight."""
         self.is_notebook = is_notebook_name(machine.entry.file)
         self._events: dict[type, list[Event]] = defaultdict(list)
         self._signals: dict[Enum, list[Signal]] = defaultdict(list)
@@ -144,37 +158,67 @@ class Program:
         return [iteration for iteration in self.events(Iteration) if iteration.loader is loader]
 
     @cached_property
-    def replicated(self) -> dict[Instance | None, Site]:
+    def replicated(self) -> dict[Instance | None, Wrapper]:
         """Each module under `DataParallel`, and where it is wrapped. `None` is a model not identified."""
-        wrapped: dict[Instance | None, Site] = {}
-        for signal in self.signals(Action.REPLICATE):
+        wrapped: dict[Instance | None, Wrapper] = {}
+        for signal in sorted(self.signals(Action.REPLICATE), key=lambda signal: signal.text):
             subject = signal.subject or NONE
             if not instances(subject):
-                wrapped.setdefault(None, signal.site)
+                wrapped.setdefault(None, Wrapper(signal.site, False))
             for parcel in contents(self._machine, {"module": subject}, pickled=False):
                 if isinstance(parcel.value, Instance):
-                    wrapped.setdefault(parcel.value, signal.site)
+                    wrapped.setdefault(parcel.value, Wrapper(signal.site, not signal.text))
         return wrapped
 
-    def wrapper_of(self, module: Instance) -> Site | None:
+    def wrapper_of(self, module: Instance) -> Wrapper | None:
         """Where `DataParallel` wraps this module, or a model that may hold it."""
         return self.replicated.get(module) or self.replicated.get(None)
+
+    @cached_property
+    def tests_for_wrapper(self) -> bool:
+        """Whether the project asks if a model is a `DataParallel`."""
+        return bool(self.signals(Action.TESTS_FOR_WRAPPER)) or wrappers.has_type_test(self._machine)
+
+    @property
+    def has_ranks(self) -> bool:
+        return bool(self.signals(Action.JOINS_GROUP))
 
     def is_resolved(self, callback: Value | None) -> bool:
         """Whether an optional callback is absent, or its code was seen."""
         return not any(isinstance(option, (Unknown, External)) for option in options(callback or NONE))
 
     def loaded_fact(self, dataset: Instance) -> str:
-        """The fact that some loader of this dataset's class is in sight."""
-        site = dataset.cls.site if dataset.cls else dataset.site
-        return f"loaded {site.file} {site.chunk}"
+        """The fact that what reads this dataset's class is in sight: a loader, or a program's own code."""
+        return _about_class("loaded", dataset)
+
+    def per_rank_fact(self, module: Instance) -> str:
+        """The fact that each rank of some program builds its own module of this class."""
+        return _about_class("built by each rank", module)
+
+    @property
+    def _read_directly(self) -> list[Signal]:
+        """A look at one item proves nothing while a loader's dataset is unknown."""
+        built = (loader for signal in self.signals(Action.LOADER) for loader in instances(signal.subject))
+        is_lost = any(not instances(loader.cell.get("dataset")) for loader in built)
+        return self.signals(Action.READ_DIRECTLY) if self.is_program and not is_lost else []
 
     @property
     def facts(self) -> set[str]:
         """What this run shows about the project, for other entries' hazards to depend on."""
-        return {
-            self.loaded_fact(d)
-            for signal in self.signals(Action.LOADED)
-            for d in instances(signal.subject, "dataset")
-            if d.cls
+        facts = {
+            self.loaded_fact(dataset)
+            for signal in (*self.signals(Action.LOADED), *self._read_directly)
+            for dataset in instances(signal.subject, "dataset")
+            if dataset.cls
         }
+        made = self._machine.log.made
+        if self.is_program and (any(self.replicated) or any(each.kind == "ddp" for each in made)):
+            facts.add(WRAPS_KNOWN_MODEL)
+        if self.has_ranks and not self.replicated:
+            facts.update(self.per_rank_fact(each) for each in made if each.is_module and each.cls)
+        return facts
+
+
+def _about_class(fact: str, instance: Instance) -> str:
+    site = instance.cls.site if instance.cls else instance.site
+    return f"{fact} {site.file} {site.chunk}"

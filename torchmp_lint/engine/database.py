@@ -156,6 +156,20 @@ class Database:
         self._reads.add((FILE, file, _RELATIVE))
         return any(item.module.startswith(".") and item.when != "later" for item in self.index(file).imports)
 
+    def unwrapping_definitions(self) -> list[tuple[str, str]]:
+        return self.memoised(self._find_unwrapping_definitions)
+
+    def _find_unwrapping_definitions(self) -> list[tuple[str, str]]:
+        self._reads.add((PROJECT, "", ""))
+        return [
+            (file, chunk)
+            for file, plan in self.plan.items()
+            if plan.speaks_for is not None
+            for chunk, definition in self.index(file).definitions.items()
+            if "isinstance" in definition.references
+            and any(reference.endswith(".module") for reference in definition.references)
+        ]
+
     def _effects_in(self, file: str) -> dict[str, int]:
         if file not in self._effects:
             rows = (row.rpartition(":") for row in self.plan.get(file, _UNPLANNED).effects.split())

@@ -2,10 +2,14 @@
 
 That code runs in the loader's workers, which are forked from a process that has usually started CUDA, and
 cannot use it. With `pin_memory=True` it fails even without workers, because only CPU tensors can be pinned.
+A tensor on Apple's `mps` device cannot leave a worker under any start method.
 
-It is not reported for a dtype, the CPU, an input's own device or an option that defaults to `None`. Nor is it
-when `pin_memory` is off and either `spawn` is pinned or every loader says `num_workers=0`; `--strict` reports
-those too.
+It is an error when a loader has such workers or pins the batch, and a warning when no loader is in sight or
+the loader leaves `num_workers` out, or to an option that defaults to 0.
+
+It is not reported for a dtype, the CPU, an input's own device or an option that defaults to `None`. Only
+`--strict` reports it when `pin_memory` is off and either `spawn` is pinned or every loader says
+`num_workers=0`, or when the project's programs index the dataset themselves and hand it to no loader.
 """
 
 from __future__ import annotations
@@ -13,9 +17,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import takewhile
 
-from torchmp_lint.analysis.core.events import Action, Transfer
+from torchmp_lint.analysis.core.events import Action, Start, Transfer
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED
-from torchmp_lint.analysis.core.values import Instance, instances
+from torchmp_lint.analysis.core.values import NONE, Const, Instance, Tensor, Unknown, instances, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, start_notes
@@ -27,6 +31,7 @@ SYMPTOM = (
 REPAIR = "return CPU tensors, and move each batch in the loop that consumes it"
 _FORK_ERROR = "Cannot re-initialize CUDA in forked subprocess"
 _PIN_ERROR = "cannot pin 'torch.cuda.FloatTensor' only dense CPU tensors can be pinned"
+_MPS_ERROR = "_share_filename_: only available on CPU"
 PROFILE = Profile(fixes=("transfer_in_loop",), fix_order=60, gpus=1, is_inherited=True)
 
 
@@ -50,31 +55,67 @@ def _judge(program: Program, transfer: Transfer) -> Hazard | None:
     method = next(
         (s.text for s in program.signals(Action.LOADER, Action.ASSUMED_LOADER) if s.subject is subject), ""
     )
-    moves = (
-        "this moves data to the GPU" if transfer.device.kind == "cuda" else "this may move data to the GPU"
-    )
+    is_mps = transfer.device.kind == "mps"
+    moves = f"this {'may move' if transfer.device.kind == 'chosen' else 'moves'} data to the GPU"
     is_opt_in = transfer.device.kind == "chosen" and program.switches_workers_off(loader)
-    if start and not is_opt_in and (start.method == "fork" or CUDA_STARTED in start.inherited):
+    has_workers = start is not None and not (loader and _leaves_workers_open(loader))
+    if start and is_mps:
+        if not _returns_mps_tensor(program, start):
+            return None
+        if has_workers:
+            message = f"{moves} in a loader's workers, which cannot send an MPS tensor back"
+            outcome = "fails on a Mac"
+            return Hazard(
+                site, message, start_notes(start), outcome=outcome, says_where=True, error=_MPS_ERROR
+            )
+    forks = start and not is_opt_in and (start.method == "fork" or CUDA_STARTED in start.inherited)
+    if start and forks and has_workers:
         return Hazard(
             site, f"{moves} in a loader's forked workers", start_notes(start), start.method, error=_FORK_ERROR
         )
     if loader and any(signal.subject is loader for signal in program.signals(Action.PINS_CUDA_BATCH)):
         note = Note(loader.site, "the loader has `pin_memory` on", "boundary")
         return Hazard(site, f"{moves}, and the loader then tries to pin it", [note], error=_PIN_ERROR)
-    notes = [Note(loader.site, "the loader is built here", "boundary")] if loader else []
-    is_left_out = "num_workers" not in loader.cell if loader else not _may_be_a_lost_dataset(program)
-    if (method == "fork" and is_left_out) or program.strict:
-        known = instances(dataset)
-        return Hazard(
-            site,
-            f"{moves} inside a dataset, which fails once its loader has forked workers",
-            notes,
-            "fork" if method == "fork" else None,
-            outcome="fails with workers",
-            error=_FORK_ERROR,
-            unless=program.loaded_fact(known[0]) if known and not loader and not program.strict else "",
-        )
-    return None
+    if loader:
+        is_left_out = "num_workers" not in loader.cell or _leaves_workers_open(loader)
+    else:
+        is_left_out = not _may_be_a_lost_dataset(program)
+    # Where MPS is only the fallback for CUDA, the run with CUDA speaks for both.
+    would_fail = not program.fell_back_to_cpu if is_mps else method == "fork"
+    if not ((would_fail and is_left_out) or program.strict):
+        return None
+    workers = "workers" if is_mps else "forked workers"
+    condition = f"its loader had {workers}" if loader else f"it were given to a loader with {workers}"
+    known = instances(dataset)
+    return Hazard(
+        site,
+        f"{moves} inside a dataset, which would fail if {condition}",
+        [Note(loader.site, "the loader is built here", "boundary")] if loader else [],
+        "fork" if method == "fork" else None,
+        outcome="would fail with workers",
+        severity="warning",
+        error=_MPS_ERROR if is_mps else _FORK_ERROR,
+        unless=program.loaded_fact(known[0]) if known and not loader and not program.strict else "",
+    )
+
+
+def _leaves_workers_open(loader: Instance) -> bool:
+    """Whether the only ground for workers is unknown `**options`, or an option that defaults to 0."""
+    count = loader.cell.get("num_workers", NONE)
+    if loader.notes.open and count == Unknown("num_workers"):
+        return True
+    return {option for option in options(count) if not isinstance(option, Unknown)} == {Const(0)} and (
+        count != Const(0)
+    )
+
+
+def _returns_mps_tensor(program: Program, start: Start) -> bool:
+    return any(
+        send.boundary is start.boundary
+        and isinstance(parcel.value, Tensor)
+        and parcel.value.device.kind == "mps"
+        for send, parcel in program.pickled()
+    )
 
 
 def _route(transfer: Transfer) -> list[Note]:

@@ -5,17 +5,20 @@ Others are missing from `parameters()` and `state_dict()`, so they are never tra
 they are also registered elsewhere, all that works, but under `DataParallel` every replica's list still
 holds the originals.
 
+It is an error when a program trains, saves or moves the module, or wraps it, and a warning while none does.
 It is not reported for layers without parameters.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchmp_lint.analysis.core.events import LooseCall
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
+from torchmp_lint.rules.replicas import as_reached, under_data_parallel
 
 SYMPTOM = (
     "No error on the CPU: the layers never learn. On a GPU: RuntimeError: Expected all tensors to be on "
@@ -28,21 +31,18 @@ PROFILE = Profile(fixes=("register_submodules",), fix_order=100, gives_wrong_res
 def check(program: Program) -> Iterator[Hazard]:
     for call in program.events(LooseCall):
         slot, is_registered = call.slot, call.module.registered
-        wrapper = program.wrapper_of(slot.owner)
-        if not program.has_parameters(call.module) or (is_registered and not wrapper and not program.strict):
+        if not program.has_parameters(call.module):
             continue
         holder = getattr(slot.owner.cell.get(slot.name), "kind", call.container.kind)
-        notes = [Note(call.site, "they are called here")]
-        if wrapper:
-            notes.append(Note(wrapper, "the model is replicated here", "boundary"))
         effect = (
             "every replica calls the originals" if is_registered else "they are not trained, saved or moved"
         )
-        yield Hazard(
+        hazard = Hazard(
             slot.target,
             f"`{slot.name}` holds layers in a plain {holder}, so {effect}",
-            notes,
+            [Note(call.site, "they are called here")],
             outcome="fails on a second GPU" if is_registered else "does not train them, and fails on a GPU",
+            says_where=True,
             error="Expected all tensors to be on the same device",
             hints={
                 "attribute": (slot.name,),
@@ -50,3 +50,24 @@ def check(program: Program) -> Iterator[Hazard]:
                 "registered": ("yes" if is_registered else "no",),
             },
         )
+        wrapper = program.wrapper_of(slot.owner)
+        if is_registered or (wrapper and wrapper.is_sure):
+            yield from as_reached(call, under_data_parallel(program, slot.owner, hazard))
+        elif _is_met(program, call):
+            yield from as_reached(call, [hazard])
+        else:
+            outcome = "would leave them behind if the module were trained, saved or moved to a GPU"
+            yield replace(hazard, severity="warning", outcome=outcome)
+
+
+def _is_met(program: Program, call: LooseCall) -> bool:
+    owner, layer = call.slot.owner.notes, call.module.notes
+    if program.is_lone_class:
+        return False
+    if (owner.reaches_gpu or program.is_on_cuda(call.slot.owner)) and not (
+        layer.reaches_gpu or program.is_on_cuda(call.module)
+    ):
+        return True
+    # A list of one is the usual way to hide a frozen model on purpose.
+    is_hidden = program.stored(call.container).count == 1 or call.context.grad_enabled is False
+    return owner.listed and not layer.listed and not is_hidden

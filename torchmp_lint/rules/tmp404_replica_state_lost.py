@@ -3,7 +3,8 @@
 Every call makes new replicas and throws them away. What `forward` assigns goes to a replica, so the caller,
 and the next call, still see the old value or none.
 
-It is not reported when the value is read only within the same call, or without a wrapper in sight
+It is a warning if the wrapped model was not identified, or the only sign of a wrapper is an `isinstance`
+test. It is not reported when the value is read only within the same call, or with no sign of a wrapper
 (`--strict` reports that too).
 """
 
@@ -25,6 +26,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
+from torchmp_lint.rules.replicas import as_reached, under_data_parallel
 
 SYMPTOM = (
     "No error, and a value that never changes; or: AttributeError: 'Model' object has no attribute "
@@ -43,8 +45,7 @@ def check(program: Program) -> Iterator[Hazard]:
         write = next(
             (a for a in accesses if a.written is not None and a.context.forward and not a.in_place), None
         )
-        wrapper = program.wrapper_of(write.owner) if write else None
-        if write is None or not (wrapper or program.strict):
+        if write is None:
             continue
         if read := _read_afterwards(program, write, accesses) or _read_by_next_call(program, write, accesses):
             notes = [
@@ -53,11 +54,15 @@ def check(program: Program) -> Iterator[Hazard]:
                     f"it is read here, {'in the next call' if read.context.forward else 'after the call'}",
                 )
             ]
-            yield Hazard(
+            hazard = Hazard(
                 write.site,
-                f"`{write.name}` is assigned on a DataParallel replica, which is thrown away after the call",
-                notes + ([Note(wrapper, "the model is replicated here", "boundary")] if wrapper else []),
+                f"`{write.name}` is assigned in `forward`, and DataParallel throws its replicas away after "
+                "each call",
+                notes,
                 outcome="loses the value on two or more GPUs",
+            )
+            yield from as_reached(
+                write, under_data_parallel(program, write.owner, hazard, would="would lose the value")
             )
 
 

@@ -3,8 +3,12 @@
 `barrier`, `all_reduce`, `broadcast` and a pass through a `DistributedDataParallel` model wait for every
 rank. If only rank 0 makes the call, or only rank 0 leaves the loop, the others wait until the time-out.
 
-It is not reported when the other ranks make the matching call on their own path, when the decision was
-broadcast, or when the call names a subgroup.
+The same goes for `new_group`, FSDP's passes and `state_dict`, distributed checkpoints, and the calls of
+Lightning, Fabric, accelerate and the transformers `Trainer` that make a collective.
+
+It is a warning if the rank leaves only to report a failure, with a non-zero status, if only an exception
+leads to the call, or if it depends on a flag whose value was lost. It is not reported when the other ranks
+make the matching call on their own path, when the decision was broadcast, or when the call names a subgroup.
 """
 
 from __future__ import annotations
@@ -12,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, Action, Collective, Departure
+from torchmp_lint.analysis.core.values import constant
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules import Profile
@@ -37,16 +42,21 @@ def check(program: Program) -> Iterator[Hazard]:
         others = (
             other
             for other in collectives
-            if other.process is collective.process and other.name == collective.name
+            if other.process is collective.process and other.operation == collective.operation
         )
         # The matching call may also be in code that the other ranks yield to, or hand to a library.
         matches = (*others, *program.signals(Action.CALLBACK, process=collective.process))
-        if not any(other.ranks == ALL_RANKS ^ collective.ranks for other in matches):
-            yield Hazard(
-                collective.site,
-                f"{_spelled(collective)} runs {_where(collective.ranks)}, and waits for the rest",
-                outcome=_OUTCOME,
-            )
+        if any(other.ranks == ALL_RANKS ^ collective.ranks for other in matches):
+            continue
+        if collective.is_lazy and _may_be_filled(program, collective, collectives):
+            continue
+        message = f"{_spelled(collective)} runs {_where(collective.ranks)}, and waits for the rest"
+        if collective.is_optional or collective.follows_failure:
+            cause = "a failure led here" if collective.follows_failure else "its flag were set on this path"
+            outcome = f"would hang, with two or more ranks, if {cause}"
+            yield Hazard(collective.site, message, outcome=outcome, severity="warning")
+        else:
+            yield Hazard(collective.site, message, outcome=_OUTCOME)
     departures = program.events(Departure)
     for departure in departures:
         if any(
@@ -60,13 +70,28 @@ def check(program: Program) -> Iterator[Hazard]:
             if c.ranks == ALL_RANKS and c.process is departure.process and _skips(departure, c)
         ]
         if missed:
+            is_failure = _reports_failure(departure)
             yield Hazard(
                 departure.site,
                 f"this `{departure.kind}` happens {_where(departure.ranks)}, and the other ranks go "
                 f"on to wait in {_spelled(missed[0])}",
                 [Note(missed[0].site, "they wait here", "boundary")],
-                outcome=_OUTCOME,
+                outcome="would strand the other ranks if this failure occurred" if is_failure else _OUTCOME,
+                severity="warning" if is_failure else "error",
             )
+
+
+def _reports_failure(departure: Departure) -> bool:
+    status = constant(departure.value)
+    return type(status) is int and status != 0 and not departure.own_loops
+
+
+def _may_be_filled(program: Program, collective: Collective, collectives: list[Collective]) -> bool:
+    """Whether all ranks may have filled the lazy attribute before: earlier in the run, or out of sight."""
+    return not program.is_program or any(
+        other.site == collective.site and other.ranks == ALL_RANKS and other.order < collective.order
+        for other in collectives
+    )
 
 
 def _skips(departure: Departure, collective: Collective) -> bool:

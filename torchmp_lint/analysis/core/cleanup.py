@@ -62,7 +62,8 @@ class _WaysOut:
 
 def run_try(m: Machine, node: ir.Try) -> bool:
     def path(block: ir.Block) -> Value | None:
-        return NONE if m.run_block(block) else None
+        with m.within(in_handler=m.context.in_handler or block is not node.otherwise):
+            return NONE if m.run_block(block) else None
 
     ways_out = _WaysOut(m)
     with m.within(caught=m.context.caught + node.caught):

@@ -33,3 +33,6 @@ class Codebase(Protocol):
         """The modules that do something when `file` is imported, in order, each with its effects."""
 
     def imports_relatively(self, file: str) -> bool: ...
+
+    def unwrapping_definitions(self) -> list[tuple[str, str]]:
+        """The file and chunk of all the code outside tests that uses both `isinstance` and a `.module`."""

@@ -17,6 +17,7 @@ from torchmp_lint.analysis.core.values import (
     LENGTH,
     NUMBER,
     OTHERS,
+    REPLICA,
     SMALL,
     TRUE,
     UNKNOWN,
@@ -240,6 +241,8 @@ def template_ends(template: str, field: str) -> Value:
 
 
 def _text(prefix: str, suffix: str, parts: list[Value]) -> Value:
+    if prefix == "cuda:" and any(part == REPLICA or traits_of(part) & LENGTH for part in parts):
+        return Const("cuda")  # the number comes from a tensor, so the device follows it
     traits = traits_of(Union(tuple(parts))) & INHERITED
     matters = prefix.startswith("cuda") or not traits
     return Text(prefix, suffix) if matters and (prefix or suffix) else Unknown(traits=SMALL | traits)

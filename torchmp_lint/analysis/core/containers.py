@@ -105,6 +105,7 @@ def iterate(m: Machine, source: Value, site: Site) -> Items:
         m.either(*(partial(follow, option) for option in source.options if option != NONE))
         return _any_of(outcomes)
     if isinstance(source, Instance):
+        _note_direct_read(m, source, site)
         return _iterate_instance(m, source, site)
     if isinstance(source, Class) and source.members:
         return Items(source.members)
@@ -115,6 +116,11 @@ def iterate(m: Machine, source: Value, site: Site) -> Items:
         m.signal(site, Action.UNKNOWN_SOURCE, source)
     additions = source.additions if isinstance(source, Unknown) else None
     return Items((Unknown("", traits_of(source) & (INHERITED | ARRAY), additions),), exact=False)
+
+
+def _note_direct_read(m: Machine, source: Instance, site: Site) -> None:
+    if source.kind == "dataset" and not m.context.serving:
+        m.signal(site, Action.READ_DIRECTLY, source)
 
 
 def _any_of(outcomes: list[Items]) -> Items:
@@ -160,6 +166,7 @@ def item(m: Machine, base: Value, key: Value, site: Site) -> Value:
         found = hooks.taken_from.run(m, base, found)
         return _from_index(found) if traits_of(key) & FROM_INDEX else found
     if isinstance(base, Instance):
+        _note_direct_read(m, base, site)
         return m.invoke(base, "__getitem__", site, key)
     if isinstance(base, External) and base.name == "os.environ":
         return hooks.environment_variable.run(key)

@@ -64,6 +64,8 @@ class Pass(NamedTuple):
 
     module: Instance
     began: int
+    is_assumed: bool = False
+    """Whether the analysis makes it, because the program was not seen to."""
 
 
 class Context(NamedTuple):
@@ -75,6 +77,8 @@ class Context(NamedTuple):
     grad_enabled: bool | None = None
     caught: tuple[str, ...] = ()
     """The exceptions that the enclosing `try` statements catch."""
+    in_handler: bool = False
+    """Whether only an exception leads here."""
     on_cpu: bool = False
     """Whether an enclosing condition has found the chosen device to be the CPU."""
     iterated: Site | None = None
@@ -266,6 +270,10 @@ class Mix(Event):
 
     tensor: Tensor
     slot: Slot
+    meets_gpu: bool = False
+    """Whether the other tensor is known to be on a GPU."""
+    movers: tuple[str, ...] = ()
+    """The overrides of `_apply`, `to` and `cuda` that look after the attribute."""
 
 
 @dataclass(eq=False)
@@ -288,6 +296,14 @@ class Iteration(Event):
 @dataclass(eq=False)
 class Collective(Event):
     name: str
+    operation: str
+    """What the other ranks must call to match it, however their library spells that."""
+    is_lazy: bool = False
+    """Whether it fills a lazy attribute, and so runs only the first time."""
+    is_optional: bool = False
+    """Whether an unknown flag from the caller switches it on."""
+    follows_failure: bool = False
+    """Whether it is reached only once something else has gone wrong."""
 
 
 @dataclass(eq=False)
@@ -298,6 +314,7 @@ class Departure(Event):
     loop: Loop | None
     own_loops: tuple[Loop, ...] = ()
     """The loops that a `return` leaves."""
+    value: Value | None = None
 
 
 class Action(Enum):
@@ -325,7 +342,10 @@ class Action(Enum):
     SLEEP = auto()
     SHARES_BY_FILE = auto()
     CALLBACK = auto()  # some ranks hand control to code that is out of sight
-    REPLICATE = auto()  # a model is wrapped in `DataParallel`
+    REPLICATE = auto()  # a model is wrapped in `DataParallel`; the text is "perhaps" if that is in doubt
+    TESTS_FOR_WRAPPER = auto()  # `isinstance` asks whether something is a `DataParallel`
+    JOINS_GROUP = auto()  # the process becomes a rank
+    READ_DIRECTLY = auto()  # a dataset is indexed or iterated outside any loader
     BACKWARD = auto()
     DETACHED = auto()  # a tensor, in place
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import nullcontext
 
 from torchmp_lint.analysis.core import cleanup, hooks, imports
 from torchmp_lint.analysis.core.events import Pass
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
-from torchmp_lint.analysis.core.ranks import by_name
+from torchmp_lint.analysis.core.ranks import by_name, only_on
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
     NEVER,
@@ -28,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.core.work import History
 from torchmp_lint.syntax import ir
 
+_EVERYWHERE = nullcontext()
 _NOT_FOLLOWED = Unknown(traits=OPTIONAL)
 """Like an option that may be left out, it is not taken for a GPU that the user chose."""
 
@@ -115,7 +117,8 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         and not (context.forward or context.serving)
     ):
         m.context = m.context._replace(forward=Pass(receiver, m.store.tick()))  # called by name
-    result = run_frame(m, frame, function.node.body, call.site)
+    with only_on(m, function.only_on) if function.only_on else _EVERYWHERE:
+        result = run_frame(m, frame, function.node.body, call.site)
     m.context, work.active[function], work.allowance = context, history.active, outer_allowance
     if function.is_generator:
         result = some_of(frame.yielded).element
@@ -151,6 +154,8 @@ def _bind_arguments(m: Machine, function: Function, call: Call, scope: Scope) ->
         else:
             given = keywords.pop(name, None)
             value = given or default_argument(name, function.defaults.get(name), call)
+            if type(value) is Unknown and value.traits & FOREIGN:
+                value = hooks.identify_parameter.run(m, function, parameter) or value
         scope.cell[name] = named(value, name)
 
 

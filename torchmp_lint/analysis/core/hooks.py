@@ -67,6 +67,12 @@ def identify_by_attribute(m: Machine, name: str, value: Value, site: Site) -> In
 
 
 @Hook
+def identify_parameter(m: Machine, function: Function, parameter: ir.Parameter) -> Value | None:
+    """What a caller that is out of sight must hand to this parameter."""
+    return None
+
+
+@Hook
 def item_of_other(m: Machine, base: Value, key: Value, site: Site) -> Value:
     return UNKNOWN
 
@@ -74,6 +80,11 @@ def item_of_other(m: Machine, base: Value, key: Value, site: Site) -> Value:
 @Hook
 def operate_on_tensors(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
     return UNKNOWN
+
+
+@Hook
+def update_in_place(m: Machine, target: Value, operand: Value, site: Site) -> None:
+    """`target += operand`, or the like."""
 
 
 @Hook

@@ -6,6 +6,7 @@ import builtins
 
 from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, GlobalRead, MissingName
 from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.ranks import RANK
 from torchmp_lint.analysis.core.values import (
     DELETED,
     FALSE,
@@ -58,6 +59,8 @@ def external(m: Machine, name: str, parent: External | None = None) -> Value:
     fact = m.knowledge.fact(name)
     if fact and fact.kind == "platform_value":
         return Const(fact.options["values"][m.host.platform])
+    if fact and fact.kind == "rank_value":
+        return RANK
     if fact and fact.kind == "constant":
         return Const(fact.options["value"])
     is_module = fact is not None and fact.kind == "module_object"

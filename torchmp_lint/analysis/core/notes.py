@@ -61,6 +61,14 @@ class Notes:
     size: int | None = None
     buffers: frozenset[Hashable] = frozenset()
     parameter_origins: frozenset[Site] = frozenset()
+    reaches_gpu = False
+    """Whether the program or a framework moves it to a GPU at some point."""
+    listed = False
+    """Whether its parameters are asked for, to train or save them."""
+    sharded = False
+    """Whether its parameters are spread over the ranks, so that every pass gathers them."""
+    memos: frozenset[str] = frozenset()
+    """The plain containers in which `forward` keeps tensors, which all its replicas share."""
 
     # Processes, pools and channels.
     method: str | None = None

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import FALSE, TRUE, Const, PerRank, Union, Value, instances, join_all
 from torchmp_lint.knowledge import suggests
@@ -13,6 +16,17 @@ IS_FIRST_RANK = PerRank(TRUE, FALSE)
 def by_name(name: str) -> Value | None:
     """What an unknown setting with this name must be."""
     return RANK if suggests("rank", name) else IS_FIRST_RANK if suggests("is_first_rank", name) else None
+
+
+@contextmanager
+def only_on(m: Machine, ranks: int) -> Iterator[None]:
+    """The other ranks skip this block."""
+    outer = m.ranks
+    m.ranks &= ranks
+    try:
+        yield
+    finally:
+        m.ranks = outer
 
 
 def as_seen(m: Machine, value: Value) -> Value:

@@ -155,6 +155,7 @@ def _update(m: Machine, node: ir.Update) -> bool:
     if node.operator == "+" and (is_list or instances(old, "module_container")):
         m.invoke(old, "extend", site, operand)
         return True
+    hooks.update_in_place.run(m, old, operand, site)
     new = operators.binary(m, old, node.operator, operand, site)
     if not traits_of(old) & (BUFFER | PARAMETER):
         assign(m, node.target, new, site)
@@ -187,7 +188,7 @@ def _jump(m: Machine, node: ir.Jump) -> bool:
     if node.kind == "return":
         value = NONE if node.value is None else as_seen(m, m.evaluate(node.value))
         if m.ranks and m.ranks != m.frame.ranks:
-            m.emit(Departure(site, "return", None, tuple(inner.loop for inner in m.frame.loops)))
+            m.emit(Departure(site, "return", None, tuple(inner.loop for inner in m.frame.loops), value))
         for inner in m.frame.loops:
             inner.loop.breaks = True
         m.frame.returned_at = site

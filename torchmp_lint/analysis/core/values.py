@@ -22,6 +22,7 @@ FROM_INDEX = 1 << 3  # computed from the index of the sample being fetched
 FOREIGN = 1 << 4  # handed to an entry by a caller that is out of sight
 OPTIONAL = 1 << 5  # the same, where leaving it out gives a default
 SMALL = 1 << 6  # a number, a flag or a short text
+INTEGER = 1 << 27  # made by `int()`, so as a device it is one GPU
 LENGTH = 1 << 7
 ARRAY = 1 << 8
 PARAMETER = 1 << 9
@@ -134,8 +135,10 @@ class External(Value):
 @dataclass(unsafe_hash=True, slots=True, repr=False)
 class Device(Value):
     kind: str
-    """"cpu", "cuda", "chosen" (by the user, so perhaps CUDA), "replica" (the input's) or "unseen"."""
+    """"cpu", "cuda", "mps", "chosen" (by the user, so perhaps CUDA), "replica" (the input's) or "unseen"."""
     indexed: bool = False
+    is_constant: bool = False
+    """Whether the index is written out, and so is the same on every rank."""
 
     @property
     def may_be_cuda(self) -> bool:
@@ -281,6 +284,8 @@ class Function(Heap):
     grad_enabled: bool | None = None
     managers: tuple[Instance, ...] = ()
     """The context managers that decorate it, outermost first. Each call runs inside them."""
+    only_on: int | None = None
+    """The ranks that run it, if a decorator such as `rank_zero_only` makes the others skip it."""
 
 
 class Class(Heap):

@@ -1,24 +1,74 @@
-"""accelerate's `Accelerator`, and Lightning's `Fabric`, which works the same way."""
+"""accelerate's `Accelerator`, and the state objects that have the same methods."""
 
 from __future__ import annotations
 
+from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import initialiser, keep_arguments, method
+from torchmp_lint.analysis.core.registry import attribute, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
+    FALSE,
+    NONE,
+    UNKNOWN,
     Instance,
     Value,
     instances,
+    integer,
     join_all,
 )
+from torchmp_lint.analysis.models.torch import collectives
+from torchmp_lint.analysis.models.torch.modules import hand_to_framework
+from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax.places import Site
+
+_OPERATIONS = {"gather": "all_gather", "gather_for_metrics": "all_gather", "reduce": "all_reduce"}
 
 
 @initialiser("accelerator")
-def _configure(m: Machine, instance: Instance, call: Call) -> None:
-    keep_arguments(m, instance, call)
+def _configure(m: Machine, accelerator: Instance, call: Call) -> None:
+    keep_arguments(m, accelerator, call)
+    m.signal(call.site, Action.JOINS_GROUP)
 
 
-@method("accelerator", "prepare prepare_data_loader prepare_model setup setup_dataloaders")
+@attribute("accelerator", "state")
+def _state(m: Machine, accelerator: Instance, site: Site) -> Value:
+    return accelerator
+
+
+@method("accelerator", "prepare prepare_data_loader prepare_model")
 def _prepare(m: Machine, accelerator: Instance, call: Call) -> Value:
-    for loader in instances(join_all(call.args), "loader"):
+    return take_over(m, call, uses_gpu=truth(accelerator.cell.get("cpu", FALSE)) is not True)
+
+
+def take_over(m: Machine, call: Call, *, uses_gpu: bool) -> Value:
+    """A framework takes charge of the models and loaders in this call, and hands them back."""
+    given = join_all(call.args)
+    hand_to_framework(given, uses_gpu=uses_gpu)
+    for loader in instances(given, "loader"):
         loader.notes.managed = True
     return call.args[0] if len(call.args) == 1 else m.new_tuple(call.site, *call.args)
+
+
+# `save_state` and `save_model` are left out: with plain DDP they may be called on one rank.
+@method(
+    "accelerator",
+    "wait_for_everyone main_process_first local_main_process_first "
+    "gather gather_for_metrics reduce pad_across_processes check_trigger backward",
+)
+def _wait(m: Machine, accelerator: Instance, call: Call) -> Value:
+    if call.name == "backward":
+        m.signal(call.site, Action.BACKWARD)
+    collectives.emit(m, call.site, call.name, _OPERATIONS.get(call.name, ""))
+    return UNKNOWN
+
+
+@method("accelerator", "on_main_process on_local_main_process on_process on_local_process")
+def _decorator(m: Machine, accelerator: Instance, call: Call) -> Value:
+    index = call.get(1, "process_index") or call.keywords.get("local_process_index")
+    decorator = m.new_instance(call.site, Fact("rank_decorator"), index=index or NONE)
+    return _decorate(m, decorator, call) if call.get(0, "function") else decorator
+
+
+@method("rank_decorator", "__call__")
+def _decorate(m: Machine, decorator: Instance, call: Call) -> Value:
+    return collectives.restricted(call.first, OTHER_RANK if integer(decorator.cell["index"]) else FIRST_RANK)

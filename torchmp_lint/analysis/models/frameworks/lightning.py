@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core.constants import text_ends
 from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import initialiser, keep_arguments, method
+from torchmp_lint.analysis.core.ranks import only_on
+from torchmp_lint.analysis.core.registry import method
 from torchmp_lint.analysis.core.values import (
     NONE,
     NUMBER,
     UNKNOWN,
     Instance,
-    Mark,
     Value,
-    constant,
     instances,
     join_all,
 )
+from torchmp_lint.analysis.models.frameworks import lightning_strategies as strategies
+from torchmp_lint.analysis.models.frameworks.lightning_hooks import TRAINER, run_hooks
 from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of
 from torchmp_lint.analysis.models.torch import cuda, loaders
+from torchmp_lint.analysis.models.torch.modules import hand_to_framework
 from torchmp_lint.analysis.processes import children
 from torchmp_lint.source.file import is_notebook_name
 from torchmp_lint.syntax.places import Site
-
-
-@initialiser("lightning_trainer")
-def _configure(m: Machine, instance: Instance, call: Call) -> None:
-    keep_arguments(m, instance, call)
 
 
 @method("lightning_trainer", "fit validate test predict")
@@ -38,29 +35,31 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
             owner for value in reversed(call.values) for owner in instances(value, "module", "data_module")
         ]
         for owner in owners:
-            for hook in owner.option("setup_hooks") or ():
-                if defines(owner.cls, hook):
-                    m.invoke(owner, hook, site, *([NUMBER] if hook == "setup" else []))
+            m.store.write(owner, TRAINER, trainer)
+            if defines(owner.cls, "prepare_data"):
+                with only_on(m, FIRST_RANK if strategies.has_ranks(m, trainer) else 0):
+                    m.invoke(owner, "prepare_data", site)
+            if defines(owner.cls, "setup"):
+                m.invoke(owner, "setup", site, NUMBER)
         for value in call.values:
             loaders.consume(m, value, site)
         for hook in hooks:
             if source := next((owner for owner in owners if defines(owner.cls, hook)), None):
                 loaders.consume(m, m.invoke(source, hook, site), site)
+        with only_on(m, ALL_RANKS if strategies.has_ranks(m, trainer) and m.ranks == ALL_RANKS else 0):
+            run_hooks(m, trainer, model, site)
         return UNKNOWN
 
-    strategy = trainer.cell.get("strategy", NONE)
-    name = text_ends(strategy)[0]
-    if name == "ddp" and is_notebook_name(m.entry.file):
+    model = call.get(0, "model") or UNKNOWN
+    hand_to_framework(model, uses_gpu=strategies.may_use_gpu(trainer))
+    strategies.note_replication(m, trainer, model)
+    strategies.wait(m, trainer, call)
+    if strategies.strategy_name(trainer) == "ddp" and is_notebook_name(m.entry.file):
         # Lightning refuses this strategy in a notebook, before any worker starts.
         for loader in loaders.held_in(join_all(call.values)):
             loader.notes.used = True
         return UNKNOWN
-    start_method = next(
-        (way for prefix, way in trainer.option("strategies").items() if name.startswith(prefix)), None
-    )
-    choice = Mark(trainer.site, start_method) if start_method else None
-    if isinstance(strategy, Instance) and constant(strategy.cell.get("start_method")) != "popen":
-        choice = children.chosen_method(strategy.cell.get("start_method"), strategy.site)
+    choice = strategies.start_method(m, trainer)
     if choice is None:
         return run()
     payload = {
@@ -71,9 +70,14 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
     started = children.start(
         m, boundary_of(trainer, "framework", "Lightning's `Trainer`"), site, choice, payload
     )
-    if "cpu" not in text_ends(trainer.cell.get("accelerator", NONE))[0]:
+    if strategies.may_use_gpu(trainer):
         children.run_in_child(m, started, lambda: _use_gpu(m, site))
     return children.run_in_child(m, started, run)
+
+
+@method("lightning_trainer", "save_checkpoint")
+def _save_checkpoint(m: Machine, trainer: Instance, call: Call) -> Value:
+    return strategies.wait(m, trainer, call)
 
 
 def _use_gpu(m: Machine, site: Site) -> Value:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
+
 from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import ALL_RANKS
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.ranks import IS_FIRST_RANK
 from torchmp_lint.analysis.core.registry import initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
     FALSE,
@@ -15,25 +19,52 @@ from torchmp_lint.analysis.core.values import (
     Const,
     Instance,
     Value,
+    instances,
+    integer,
 )
-from torchmp_lint.analysis.models.torch import loaders
+from torchmp_lint.analysis.models.torch import collectives, loaders, wrappers
+from torchmp_lint.analysis.models.torch.modules import hand_to_framework
+
+_FOR_RANKS = ("deepspeed", "fsdp", "ddp_backend", "local_rank", "parallelism_config")
+"""Options that show the program to be started by a launcher, with one GPU for each process."""
 
 
 @initialiser("hf_trainer hf_arguments")
 def _configure(m: Machine, instance: Instance, call: Call) -> None:
     keep_arguments(m, instance, call)
+    if instance.kind == "hf_trainer":
+        instance.notes.ready = m.ranks == ALL_RANKS  # one that only some ranks build waits for no others
+
+
+@method("hf_trainer", "is_world_process_zero is_local_process_zero")
+def _is_first_rank(m: Machine, trainer: Instance, call: Call) -> Value:
+    return IS_FIRST_RANK
+
+
+def _take_model(m: Machine, trainer: Instance, settings: Mapping[Hashable, Value], *, is_known: bool) -> None:
+    """Started by plain `python` on several GPUs, the trainer wraps its model in `DataParallel`."""
+    model = trainer.cell.get("model", UNKNOWN)
+    on_cpu = any(truth(settings.get(name, FALSE)) for name in ("use_cpu", "no_cuda"))
+    hand_to_framework(model, uses_gpu=not on_cpu)
+    is_launched = any(truth(settings.get(name, FALSE)) is not False for name in _FOR_RANKS)
+    if instances(model) and not on_cpu and not is_launched:
+        wrappers.replicate(m, model, trainer.site, is_sure=is_known)
 
 
 @method("hf_trainer", "train evaluate predict get_train_dataloader")
 def _hugging_face_run(m: Machine, trainer: Instance, call: Call) -> Value:
-    if call.name == "train" and defines(trainer.cls, "get_train_dataloader"):
-        loaders.consume(m, m.invoke(trainer, "get_train_dataloader", call.site), call.site)
-        return UNKNOWN
     given = trainer.cell.get("args", NONE)
     settings = given.cell if isinstance(given, Instance) else {}
     is_known = given == NONE or (
         isinstance(given, Instance) and given.kind == "hf_arguments" and not given.notes.open
     )
+    if call.name != "get_train_dataloader":
+        _take_model(m, trainer, settings, is_known=is_known)
+        if trainer.notes.ready:
+            collectives.emit(m, call.site, f"the trainer's `{call.name}`")
+    if call.name == "train" and defines(trainer.cls, "get_train_dataloader"):
+        loaders.consume(m, m.invoke(trainer, "get_train_dataloader", call.site), call.site)
+        return UNKNOWN
     keywords = {
         option: settings[f"dataloader_{option}"]
         for option in ("num_workers", "pin_memory", "persistent_workers", "multiprocessing_context")
@@ -41,6 +72,9 @@ def _hugging_face_run(m: Machine, trainer: Instance, call: Call) -> Value:
     }
     keywords.setdefault("num_workers", Const(0) if is_known else UNKNOWN)
     keywords.setdefault("pin_memory", FALSE if truth(settings.get("use_cpu", FALSE)) else TRUE)
+    is_left_to_it = keywords.get("multiprocessing_context", NONE) == NONE
+    if is_left_to_it and (integer(keywords["num_workers"]) or 0) > 1 and m.host.platform == "macos":
+        keywords["multiprocessing_context"] = Const("fork")  # its default wherever MPS is available
     keywords["collate_fn"] = trainer.cell.get("data_collator", NONE)
     own = trainer.cell.get("eval_dataset" if call.name == "evaluate" else "train_dataset", UNKNOWN)
     dataset = call.first if call.name in ("evaluate", "predict") and call.args else own

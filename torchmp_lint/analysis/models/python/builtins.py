@@ -16,6 +16,7 @@ from torchmp_lint.analysis.core.values import (
     EMPTY,
     FACTORY,
     INHERITED,
+    INTEGER,
     LENGTH,
     NUMBER,
     ON_REPLICA,
@@ -218,7 +219,7 @@ def _convert(m: Machine, call: Call) -> Value:
             return value
         return Unknown(
             value.hint if isinstance(value, Unknown) else "",
-            SMALL | traits_of(value) & (INHERITED | LENGTH) & ~ON_REPLICA,
+            SMALL | INTEGER * (call.name == "int") | traits_of(value) & (INHERITED | LENGTH) & ~ON_REPLICA,
         )
 
     return constants.across_ranks(convert, call.first) or join_all(map(convert, options(call.first)))

@@ -40,6 +40,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.models.python.builtins import builtin
+from torchmp_lint.analysis.models.torch import wrappers
 from torchmp_lint.analysis.models.torch.datasets import INDEX
 
 
@@ -150,6 +151,7 @@ def _issubclass(m: Machine, call: Call) -> Value:
 def _isinstance(m: Machine, call: Call) -> Value:
     wanted = call.get(1) or UNKNOWN
     types = containers.stored(wanted).values if isinstance(wanted, Sequence) else (wanted,)
+    wrappers.note_type_test(m, types, call.site)
     outcomes = set()
     for value in options(call.first):
         each = {_is_a(m, value, kind) for kind in types}

@@ -82,6 +82,10 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
             elif instance.kind in ("loader", "distributed_sampler"):
                 m.signal(call.site, Action.HANDED_OVER, instance)
     device = cuda.as_device(m, call.keywords.get("device"), certain=False)
+    mapped = cuda.mapped_device(m, call.keywords["device_map"]) if "device_map" in call.keywords else None
+    if mapped and mapped.kind == "cuda":
+        cuda.use(m, call.site, "loading a model with `device_map=`")
+        return Tensor(call.site, mapped, traits | MAYBE_MODULE)
     if device and device.kind == "cuda" and isinstance(callee, External):
         cuda.transfer(m, call.site, device, "`device=`")
         return Tensor(call.site, device, traits | MAYBE_MODULE)

@@ -1,25 +1,26 @@
-"""Ranks, collectives and distributed samplers."""
+"""Ranks and distributed samplers."""
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core.events import Action, Collective
+from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import RANK
 from torchmp_lint.analysis.core.registry import function, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
-    ANYTHING,
-    ITEMS,
     NONE,
     TRUE,
     UNKNOWN,
-    External,
     Instance,
     PerRank,
-    Sequence,
     Value,
-    options,
 )
 from torchmp_lint.knowledge import Fact
+
+
+@function("joins_group")
+def _join(m: Machine, fact: Fact, call: Call) -> Value:
+    m.signal(call.site, Action.JOINS_GROUP)
+    return NONE
 
 
 @function("rank")
@@ -31,18 +32,6 @@ def _rank(m: Machine, fact: Fact, call: Call) -> Value:
 def _assumed(m: Machine, fact: Fact, call: Call) -> Value:
     # True on every rank; the other branch is still followed, on no rank.
     return PerRank(TRUE, TRUE)
-
-
-@function("collective")
-def _collective(m: Machine, fact: Fact, call: Call) -> Value:
-    groups = options(call.named(fact).get("group", NONE))
-    if not call.open and all(
-        group == NONE or (isinstance(group, External) and group.name.endswith("WORLD")) for group in groups
-    ):
-        m.emit(Collective(call.site, fact.short_name))
-    if isinstance(filled := call.first, Sequence) and "object" in fact.name:
-        m.store.write(filled, ITEMS, ANYTHING)
-    return UNKNOWN
 
 
 @initialiser("distributed_sampler batch_sampler")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import attribute, function, initialiser, method
 from torchmp_lint.analysis.core.values import (
@@ -41,7 +42,7 @@ from torchmp_lint.analysis.core.values import (
     options,
     some_of,
 )
-from torchmp_lint.analysis.models.torch import cuda, placement, tensor_attributes
+from torchmp_lint.analysis.models.torch import collectives, cuda, placement, tensor_attributes
 from torchmp_lint.analysis.models.torch.tensor_math import as_tensor
 from torchmp_lint.analysis.models.torch.tensor_methods import destination
 from torchmp_lint.knowledge import Fact
@@ -81,6 +82,14 @@ def is_on_cuda(module: Instance) -> bool:
     return device_of(module).may_be_cuda
 
 
+def hand_to_framework(models: Value, *, uses_gpu: bool) -> None:
+    """A framework trains these models, and moves them to a GPU if it may use one."""
+    for model in instances(models):
+        for part in tree(model) if model.is_module else ():
+            part.notes.listed = True
+            part.notes.reaches_gpu |= uses_gpu
+
+
 @initialiser("module data_module")
 def _module(m: Machine, module: Instance, call: Call) -> None:
     """`nn.Module.__init__` sets up nothing that the analysis keeps."""
@@ -93,9 +102,11 @@ def _layer(m: Machine, layer: Instance, call: Call) -> None:
         tensor_attributes.set_attribute(
             m, "requires_grad", TRUE if call.keywords.get("freeze") == FALSE else FALSE
         )
-    is_plain = FALSE in (call.keywords.get("affine"), call.keywords.get("elementwise_affine"))
-    if is_plain and layer.fact and "Batch" not in layer.fact.name:
-        layer.fact = replace(layer.fact, options={})
+    if layer.fact and (switches := layer.option("weights_if")):
+        arguments = call.named(layer.fact)
+        chosen = [truth(arguments[name]) for name in switches if name in arguments]
+        if True in chosen or False in chosen:
+            layer.fact = replace(layer.fact, options={**layer.fact.options, "weights": True in chosen})
     known = [side for side in sides if side]
     layer.notes.size = math.prod(known) if known and len(known) == len(sides) else None
     device = cuda.as_device(m, call.keywords.get("device"), certain=True) or cuda.default_device(m)
@@ -124,6 +135,7 @@ def _move(m: Machine, module: Instance, call: Call) -> Value:
     if device and device != REPLICA:
         for part in tree(module):
             m.store.write(part, DEVICE, device)
+            part.notes.reaches_gpu |= device.may_be_cuda or device == cuda.MPS
         if module.kind != "layer" or module.option("weights"):
             cuda.transfer(m, call.site, device, f"`.{call.name}()`", names_cuda=call.name == "cuda")
     return module
@@ -152,7 +164,11 @@ def _freeze(m: Machine, module: Instance, call: Call) -> Value:
 @method(ANY_MODULE, "parameters buffers named_parameters named_buffers state_dict")
 def _weights(m: Machine, module: Instance, call: Call) -> Value:
     weight = weight_of(m, module, call.site)
+    for part in tree(module) if not m.context.forward else ():
+        part.notes.listed = True
     if call.name == "state_dict":
+        if any(part.kind == "ddp" and part.notes.sharded for part in tree(module)):
+            collectives.emit(m, call.site, "the FSDP model's `state_dict`")
         return m.new_dictionary(call.site, {OTHERS: some_of([m.attribute(weight, "data", call.site)], 1)})
     element = m.new_tuple(call.site, NUMBER, weight) if call.name.startswith("named") else weight
     return m.new_sequence(call.site, some_of([element], 2), "generator")

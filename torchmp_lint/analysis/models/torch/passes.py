@@ -7,7 +7,7 @@ from functools import partial
 
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.definitions import find
-from torchmp_lint.analysis.core.events import LooseCall, Pass
+from torchmp_lint.analysis.core.events import Access, LooseCall, Pass
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import finisher, method
 from torchmp_lint.analysis.core.values import (
@@ -33,7 +33,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.core.work import Detail
-from torchmp_lint.analysis.models.torch import threads
+from torchmp_lint.analysis.models.torch import collectives, threads
 from torchmp_lint.analysis.models.torch.modules import ANY_MODULE, device_of, is_on_cuda, tree, weight_of
 from torchmp_lint.analysis.models.torch.tensor_math import as_tensor, combine
 from torchmp_lint.knowledge import suggests
@@ -45,6 +45,8 @@ INPUT = ON_REPLICA | FROM_INPUT
 @method(ANY_MODULE, "__call__")
 def _call(m: Machine, module: Instance, call: Call) -> Value:
     context = m.context
+    if module.notes.sharded:
+        collectives.emit(m, call.site, "a pass through the FSDP model")
     fetched = m.passes.fetched.pop(module, None)
     if fetched and context.forward and call.node:
         m.emit(LooseCall(call.site, module, *fetched))
@@ -64,8 +66,20 @@ def _call(m: Machine, module: Instance, call: Call) -> Value:
     inputs.keywords = {name: _as_input(m, value) for name, value in call.keywords.items()}
     inputs.extra = call.extra and _as_input(m, call.extra)
     with m.within(forward=Pass(module, m.store.tick())):
-        result = m.call_method(module, "forward", inputs)
+        result = _make_pass(m, module, "forward", inputs)
     return join_all(_as_output(option, module) for option in options(result))
+
+
+def _make_pass(m: Machine, module: Instance, name: str, call: Call) -> Value:
+    """A pass that leaves tensors in a plain container is made again, as the next replica would find it."""
+    began = len(m.log.events)
+    result = m.call_method(module, name, call)
+    if m.passes.follows_every_pass and any(
+        isinstance(event, Access) and event.in_place and traits_of(event.written or NONE) & ON_REPLICA
+        for event in m.log.events[began:]
+    ):
+        m.aside(partial(m.call_method, module, name, call))
+    return result
 
 
 def _as_input(m: Machine, value: Value, depth: int = 0) -> Value:
@@ -125,8 +139,8 @@ def _assume_a_pass(m: Machine, module: Instance) -> None:
         if not isinstance(body, Function) or any(parameter.kind == "*" for parameter in body.node.parameters):
             call = Call(module.site)
             call.extra = Unknown(traits=INPUT)
-        with m.within(forward=Pass(module, m.store.tick())):
-            m.aside(partial(m.call_method, module, name, call))
+        with m.within(forward=Pass(module, m.store.tick(), is_assumed=True)):
+            m.aside(partial(_make_pass, m, module, name, call))
 
 
 def holds_loose_values(module: Instance) -> bool:

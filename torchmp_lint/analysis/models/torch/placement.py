@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core import containers, hooks
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
     BUFFER,
@@ -18,14 +18,16 @@ from torchmp_lint.analysis.core.values import (
     Device,
     Instance,
     Items,
+    Sequence,
     Slot,
     Tensor,
     Union,
     Value,
     join_all,
 )
-
-_MOVERS = ("to", "cuda", "_apply")
+from torchmp_lint.analysis.models.torch import code_shapes, cuda
+from torchmp_lint.analysis.models.torch.overrides import MOVERS
+from torchmp_lint.analysis.models.torch.tensor_math import is_left_behind
 
 
 @hooks.stored_in_module.model
@@ -49,13 +51,8 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
         return value
     # What is set from outside, such as a hidden state before each epoch, is the caller's to place.
     earlier = slot.owner.cell.get(slot.name)
-    if (
-        isinstance(earlier, Tensor)
-        and earlier.stray
-        and m.frame.function
-        and m.frame.function.name in _MOVERS
-    ):
-        # An override that moves it is no repair: replicas are made without calling that.
+    if isinstance(earlier, Tensor) and earlier.stray and m.frame.function and m.frame.function.name in MOVERS:
+        # It stays a plain attribute, because replicas are made without calling the override.
         return replace(value, stray=earlier.stray)
     is_made_here = m.frame.receiver is slot.owner and value.origin[:2] == slot.target[:2]
     return replace(value, stray=slot if notes.constructing or is_made_here else None)
@@ -95,7 +92,21 @@ def taken_from(m: Machine, container: Container, value: Value) -> Value:
     elif m.context.forward and slot.owner.is_module:
         if isinstance(value, Instance) and value.is_module:
             m.passes.fetched[value] = slot, container
-        elif isinstance(value, Tensor) and not value.traits & (ON_REPLICA | MOVED | BUFFER):
+        elif isinstance(value, Tensor) and is_left_behind(value, slot) and not value.traits & BUFFER:
             is_registered = value.origin in slot.owner.notes.parameter_origins
             return value if is_registered else replace(value, stray=slot)
+        elif isinstance(value, Tensor) and value.traits & ON_REPLICA and _is_shared_memo(m, value):
+            # Whichever replica came first has put it there, on its own GPU.
+            slot.owner.notes.memos |= {slot.name}
+            traits = value.traits & ~(ON_REPLICA | MOVED)
+            return replace(value, device=cuda.ONE_GPU, traits=traits, stray=slot)
     return value
+
+
+def _is_shared_memo(m: Machine, kept: Tensor) -> bool:
+    """Whether replicas may read each other's entries, because the key does not hold the device."""
+    if not m.passes.follows_every_pass or m.frame.function is None or kept.traits & (PARAMETER | BUFFER):
+        return False
+    tuples = (value for value in m.frame.scope.cell.values() if isinstance(value, Sequence))
+    has_key = any(isinstance(item, Device) for each in tuples for item in containers.stored(each).values)
+    return not has_key and not code_shapes.tells_devices_apart(m.frame.function.node)

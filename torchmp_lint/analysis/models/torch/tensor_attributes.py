@@ -47,7 +47,7 @@ def attribute(m: Machine, base: Value, name: str) -> Value:
     if isinstance(base, Device):
         return (
             Const(base.kind)
-            if name == "type" and base.kind in ("cpu", "cuda")
+            if name == "type" and base.kind in ("cpu", "cuda", "mps")
             else base
             if name == "index"
             else NUMBER

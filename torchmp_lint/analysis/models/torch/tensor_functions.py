@@ -49,6 +49,7 @@ from torchmp_lint.analysis.models.torch import cuda, threads
 from torchmp_lint.analysis.models.torch.tensor_math import as_tensor, combine
 from torchmp_lint.analysis.models.torch.tensor_methods import NOT_DIFFERENTIABLE, placed, reduced
 from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax import ir
 
 
 @function("tensor_function")
@@ -120,7 +121,9 @@ def _shape(takes: str, fact: Fact, call: Call) -> tuple[int | None, int | None]:
     if takes == "line":
         return 1, integer(first) if len(call.args) == 1 else None
     if takes == "data":
-        return _nesting(first), None
+        written = call.node.args[0] if call.node and call.node.args else None
+        is_empty = isinstance(written, ir.Display) and not written.items
+        return _nesting(first), 0 if is_empty else None
     if takes != "shape":
         return SOME_DIMENSIONS, None
     sides: tuple[Value, ...] = call.args[:1] if fact.short_name == "full" else call.args

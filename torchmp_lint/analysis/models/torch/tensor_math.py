@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from torchmp_lint.analysis.core import hooks
@@ -28,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     SMALL,
     SOME_DIMENSIONS,
     UNKNOWN,
+    UNSEEN,
     VIEW,
     WAS_PARAMETER,
     Const,
@@ -35,6 +37,7 @@ from torchmp_lint.analysis.core.values import (
     Items,
     Sequence,
     SliceValue,
+    Slot,
     Tensor,
     Union,
     Unknown,
@@ -44,7 +47,7 @@ from torchmp_lint.analysis.core.values import (
     options,
     traits_of,
 )
-from torchmp_lint.analysis.models.torch import cuda, threads
+from torchmp_lint.analysis.models.torch import cuda, overrides, threads
 from torchmp_lint.syntax.places import Site
 
 
@@ -57,8 +60,14 @@ def as_tensor(value: Value) -> Tensor | None:
         return None
     chosen = next((tensor for tensor in tensors if tensor.stray), tensors[0])
     traits, device = traits_of(value), cuda.worst([tensor.device for tensor in tensors])
-    # Moved on one path means moved where needed. A CPU tensor beside a registered one is a stand-in for it.
-    is_stand_in = traits & (PARAMETER | BUFFER) and not chosen.device.may_be_cuda
+    if chosen.stray and chosen.stray.name in chosen.stray.owner.notes.memos:
+        return chosen
+    # Moved on one path means moved where needed. A CPU tensor beside a registered one is a stand-in for it,
+    # unless it is the same table, which an option makes trainable.
+    is_same_table = chosen.size != 1 and any(
+        each.traits & PARAMETER and (each.ndim, each.size) == (chosen.ndim, chosen.size) for each in tensors
+    )
+    is_stand_in = traits & (PARAMETER | BUFFER) and not chosen.device.may_be_cuda and not is_same_table
     is_placed = traits & MOVED or is_stand_in or (traits & ON_REPLICA and not traits & PARAMETER)
     if chosen.stray and not is_placed:
         return chosen
@@ -71,6 +80,12 @@ def grad_enabled(m: Machine) -> bool:
     return FALSE not in options(m.state.cell.get(GRAD_ENABLED, NONE))
 
 
+def is_left_behind(tensor: Tensor, slot: Slot) -> bool:
+    """Whether an item of a module's plain container stays put. What other code derives and adds may not."""
+    is_derived = tensor.device == UNSEEN and tensor.origin[:2] != slot.target[:2]
+    return not (is_derived or tensor.traits & (ON_REPLICA | MOVED))
+
+
 def _flattened(values: list[Value]) -> list[Value]:
     flat: list[Value] = []
     for value in values:
@@ -79,7 +94,7 @@ def _flattened(values: list[Value]) -> list[Value]:
             slot = value.holder if value.holder and value.holder.owner.is_module else None
             flat += [
                 replace(v, stray=slot)
-                if slot and isinstance(v, Tensor) and not v.traits & (ON_REPLICA | MOVED | PARAMETER)
+                if slot and isinstance(v, Tensor) and is_left_behind(v, slot) and not v.traits & PARAMETER
                 else v
                 for v in items.values
             ]
@@ -126,7 +141,7 @@ def combine(
     if placed:
         for tensor in strays:
             if tensor.device.may_be_cuda or tensor.ndim or (needs_dimensions and tensor.ndim is None):
-                report_mix(m, site, tensor)
+                report_mix(m, site, tensor, placed)
     result_traits = traits & (INHERITED | MOVED | WAS_PARAMETER)
     if differentiable and traits & (NEEDS_GRAD | NON_LEAF) and grad_enabled(m):
         result_traits |= NON_LEAF
@@ -153,15 +168,22 @@ def _operate(m: Machine, left: Value, operator: str, right: Value, site: Site) -
     return combine(m, site, [left, right], differentiable=operator not in ("==", "!=", "<", "<=", ">", ">="))
 
 
-def report_mix(m: Machine, site: Site, tensor: Tensor) -> None:
-    if tensor.traits & (OUTPUT | KEPT_ON_CPU):
+@hooks.update_in_place.model
+def update_in_place(m: Machine, target: Value, operand: Value, site: Site) -> None:
+    """A 0-dim CPU tensor may be an operand of work on a GPU, but cannot take its result."""
+    traits = traits_of(operand)
+    if traits & ON_REPLICA and not traits & SMALL and (tensor := as_tensor(target)):
+        report_mix(m, site, tensor, [operand])
+
+
+def report_mix(m: Machine, site: Site, tensor: Tensor, others: Iterable[Value]) -> None:
+    if tensor.traits & (OUTPUT | KEPT_ON_CPU) or not (m.context.forward and tensor.stray):
         return
-    if (
-        m.context.forward
-        and tensor.stray
-        and m.first_time("mix", tensor.stray.target, m.context.forward.module)
-    ):
-        m.emit(Mix(site, tensor, tensor.stray))
+    if tensor.size == 0:
+        return  # an empty tensor only holds the place of one that is set later
+    meets_gpu = any(other.device.may_be_cuda for other in map(as_tensor, others) if other)
+    if m.first_time("mix", tensor.stray.target, m.context.forward.module, meets_gpu):
+        m.emit(Mix(site, tensor, tensor.stray, meets_gpu, overrides.movers_of(m, tensor.stray)))
 
 
 def _is_parallel(parallel: str | None, size: int | None) -> bool:
@@ -178,7 +200,7 @@ def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
         stray = as_tensor(part)
         # An index on the CPU suits any tensor; one on a GPU suits only that GPU's.
         if stray and stray.device.may_be_cuda and traits_of(base) & ON_REPLICA:
-            report_mix(m, site, stray)
+            report_mix(m, site, stray, [base])
     tensor = as_tensor(base)
     if tensor is None or (
         tensor.traits & MAYBE_MODULE
@@ -192,7 +214,7 @@ def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
         cuda.use(m, site, "indexing a CUDA tensor")
     by_input = any(traits_of(part) & ON_REPLICA and not traits_of(part) & SMALL for part in keys)
     if by_input and not tensor.traits & MAYBE_MODULE:
-        report_mix(m, site, tensor)
+        report_mix(m, site, tensor, keys)
     dropped = sum(not isinstance(part, SliceValue) and not has_tensor(part) and part != NONE for part in keys)
     ndim = tensor.ndim - dropped if tensor.ndim and tensor.ndim != SOME_DIMENSIONS else None
     if dropped < len(keys) or (len(keys) > 1 and UNKNOWN in keys) or (ndim or 0) < 0:

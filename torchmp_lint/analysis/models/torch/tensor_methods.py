@@ -14,6 +14,7 @@ from torchmp_lint.analysis.core.values import (
     CPU,
     CUDA,
     FROM_INDEX,
+    FROM_INPUT,
     INHERITED,
     KEPT_ON_CPU,
     LENGTH,
@@ -23,6 +24,7 @@ from torchmp_lint.analysis.core.values import (
     NON_LEAF,
     NONE,
     ON_REPLICA,
+    OPTIONAL,
     PARAMETER,
     REPLICA,
     SMALL,
@@ -43,8 +45,9 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.models.python import unknown_calls
-from torchmp_lint.analysis.models.torch import cuda, tensor_attributes
-from torchmp_lint.analysis.models.torch.tensor_math import as_tensor, combine, grad_enabled
+from torchmp_lint.analysis.models.torch import collectives, cuda, tensor_attributes
+from torchmp_lint.analysis.models.torch.tensor_math import as_tensor, combine, grad_enabled, update_in_place
+from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
 
 
@@ -105,6 +108,8 @@ def call(m: Machine, receiver: Value, call: Call) -> Value:
     if name == "backward":
         m.signal(call.site, Action.BACKWARD)
         return NONE
+    if isinstance(receiver, Unknown) and (guessed := collectives.guess(m, call)):
+        return guessed
     if name == "pin_memory":
         cuda.use(m, call.site, "`.pin_memory()`")
     if name == "requires_grad_":
@@ -161,6 +166,8 @@ def _of_tensor(m: Machine, tensor: Tensor, call: Call) -> Value:
         differentiable=name not in NOT_DIFFERENTIABLE,
     )
     if name.endswith("_") and not name.startswith("_"):
+        for operand in operands[1:]:
+            update_in_place(m, tensor, operand, site)
         return tensor
     return reduced(m, name, result, call.values)
 
@@ -197,7 +204,7 @@ def _move(m: Machine, receiver: Value, call: Call) -> Value:
     device, tensor = _destination(m, call), as_tensor(receiver)
     if tensor is None:
         traits = traits_of(receiver) & INHERITED
-        if device is None or not device.may_be_cuda:
+        if device is None or not (device.may_be_cuda or device == cuda.MPS):
             return Unknown(
                 traits=traits | ON_REPLICA
                 if device == REPLICA
@@ -241,7 +248,9 @@ def _destination(m: Machine, call: Call) -> Device | None:
         return CPU
     if call.name == "cuda":
         device = cuda.as_device(m, call.get(0, "device"), certain=True) or CUDA
-        return device if device.kind in ("cuda", "replica") else CUDA
+        if device.kind in ("cuda", "replica"):
+            return device
+        return cuda.ONE_GPU if _is_a_gpu_number(call.get(0, "device")) else CUDA
     if call.name == "type_as":
         if (other := as_tensor(call.first)) and other.stray:
             return CPU  # the input is brought to the plain attribute, wherever that is
@@ -254,12 +263,23 @@ def _destination(m: Machine, call: Call) -> Device | None:
     return destination(m, call)
 
 
+def _is_a_gpu_number(given: Value | None) -> bool:
+    """Whether the unknown argument of `.cuda()` is a number of the program's, rather than the input's own."""
+    return (
+        isinstance(given, Unknown)
+        and not given.traits & (OPTIONAL | LENGTH | FROM_INPUT)
+        and not suggests("device_itself", given.hint)
+    )
+
+
 def destination(m: Machine, call: Call) -> Device | None:
     """Where `.to(...)` moves to, or `None` if it only casts."""
     if "device" in call.keywords:
         return cuda.as_device(m, call.keywords["device"], certain=True)
     if not call.args:
-        return UNSEEN if call.open or call.extra else None
+        # Whatever `**options` was seen to hold, it is there to carry a device.
+        is_spread = call.node is not None and any(name is None for name, _ in call.node.keywords)
+        return UNSEEN if call.open or call.extra or is_spread else None
     written = call.node.args[0] if call.node and call.node.args else None
     spelled = written.name if isinstance(written, (ir.Name, ir.Attribute)) else ""
     return cuda.as_device(m, call.args[0], certain=False, spelled=spelled)

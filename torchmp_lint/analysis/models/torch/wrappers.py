@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from torchmp_lint.analysis.core import containers
-from torchmp_lint.analysis.core.events import Action, Collective
+from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
+    NONE,
+    TRUE,
     UNKNOWN,
+    External,
     Instance,
     Sequence,
     Value,
     instances,
+    options,
 )
-from torchmp_lint.analysis.models.torch import cuda
-from torchmp_lint.analysis.models.torch.modules import tree
+from torchmp_lint.analysis.models.torch import code_shapes, collectives, cuda
+from torchmp_lint.analysis.models.torch.modules import hand_to_framework, tree
 from torchmp_lint.analysis.models.torch.tensor_math import grad_enabled
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax.places import Site
@@ -25,18 +32,57 @@ def _wrapper(m: Machine, wrapper: Instance, call: Call) -> None:
     arguments = call.named(wrapper.fact)
     wrapped = arguments.get("module", UNKNOWN)
     m.store.write(wrapper, "module", wrapped)
-    if wrapper.kind == "ddp" and "process_group" not in arguments and not call.open:
-        m.emit(Collective(call.site, "building the DistributedDataParallel model"))
-    if wrapper.kind == "data_parallel":
+    if wrapper.kind == "ddp":
+        _join_ranks(m, wrapper, arguments, call)
+    else:
+        hand_to_framework(wrapped, uses_gpu=True)
         if m.host.has_cuda:
             cuda.start(m, call.site, "`DataParallel`")
         _note_replication(m, wrapped, arguments.get("device_ids"), call.site)
 
 
+def _join_ranks(m: Machine, wrapper: Instance, arguments: dict[str, Value], call: Call) -> None:
+    m.signal(call.site, Action.JOINS_GROUP)
+    wrapper.notes.arguments = arguments
+    if call.open or not collectives.is_world(arguments):
+        return
+    if wrapper.option("shards"):
+        strategies = options(arguments.get("sharding_strategy", NONE))
+        wrapper.notes.sharded = not any(getattr(each, "name", "").endswith("NO_SHARD") for each in strategies)
+    elif truth(arguments.get("init_sync", TRUE)) is not False:
+        collectives.emit(m, call.site, "building the DistributedDataParallel model")
+
+
+def _broadcasts_buffers(wrapper: Instance) -> bool:
+    arguments = wrapper.notes.arguments
+    switches = (arguments.get(name, NONE) for name in ("forward_sync_buffers", "broadcast_buffers"))
+    if truth(next((switch for switch in switches if switch != NONE), TRUE)) is False:
+        return False
+    return any(part.notes.buffers or (part.fact and "BatchNorm" in part.fact.name) for part in tree(wrapper))
+
+
 def _note_replication(m: Machine, wrapped: Value, device_ids: Value | None, site: Site) -> None:
     if not (isinstance(device_ids, Sequence) and containers.stored(device_ids).count == 1):
-        m.signal(site, Action.REPLICATE, wrapped)
+        replicate(m, wrapped, site)
+
+
+def replicate(m: Machine, model: Value, site: Site, *, is_sure: bool = True) -> None:
+    m.signal(site, Action.REPLICATE, model, "" if is_sure else "perhaps")
+    m.passes.follows_every_pass = True
+
+
+def note_type_test(m: Machine, types: Iterable[Value], site: Site) -> None:
+    """Code that asks whether a model is a `DataParallel` expects that someone wraps it."""
+    facts = (m.knowledge.fact(each.name) for each in types if isinstance(each, External))
+    if any(fact and fact.kind == "data_parallel" for fact in facts):
+        m.signal(site, Action.TESTS_FOR_WRAPPER)
         m.passes.follows_every_pass = True
+
+
+def has_type_test(m: Machine) -> bool:
+    """Whether the project has such a test in code that unwraps a model, even if nothing calls that."""
+    blocks = (m.code.block(file, chunk) for file, chunk in m.code.unwrapping_definitions())
+    return any(map(code_shapes.tests_for_data_parallel, blocks))
 
 
 @function("data_parallel_call")
@@ -48,11 +94,9 @@ def _data_parallel(m: Machine, fact: Fact, call: Call) -> Value:
 
 @method("data_parallel ddp", "forward")
 def _wrapped_forward(m: Machine, wrapper: Instance, call: Call) -> Value:
-    has_buffers = any(
-        part.notes.buffers or (part.fact and "BatchNorm" in part.fact.name) for part in tree(wrapper)
-    )
-    if wrapper.kind == "ddp" and (grad_enabled(m) or has_buffers):
-        m.emit(Collective(call.site, "a pass through the DistributedDataParallel model"))
+    is_ddp = wrapper.kind == "ddp" and not wrapper.option("shards")
+    if is_ddp and (grad_enabled(m) or _broadcasts_buffers(wrapper)):
+        collectives.emit(m, call.site, "a pass through the DistributedDataParallel model")
     wrapped, forward = wrapper.cell.get("module", UNKNOWN), m.context.forward
     inner = next(iter(instances(wrapped)), wrapper)
     with m.within(forward=forward and forward._replace(module=inner)):

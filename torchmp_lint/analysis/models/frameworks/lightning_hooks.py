@@ -1,0 +1,106 @@
+"""The hooks of Lightning's modules and callbacks, and the collectives that they can reach."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.definitions import find
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import attribute, initialiser, keep_arguments, method
+from torchmp_lint.analysis.core.values import (
+    FALSE,
+    NONE,
+    Container,
+    Instance,
+    Key,
+    Method,
+    Unknown,
+    Value,
+    instances,
+    join_all,
+    options,
+)
+from torchmp_lint.analysis.models.frameworks import lightning_strategies as strategies
+from torchmp_lint.analysis.models.torch.modules import tree
+from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.syntax.places import Site
+
+TRAINER = Key("trainer")
+_MAY_WAIT = int(Effect.COLLECTIVE | Effect.RANK)
+"""A hook that tests its rank may go on to a collective whose name is too common to be a sign."""
+
+
+def unseen_trainer(m: Machine, site: Site) -> Instance:
+    return m.new_instance(site, m.knowledge.fact("lightning.pytorch.Trainer"))
+
+
+@initialiser("lightning_callback")
+def _callback(m: Machine, callback: Instance, call: Call) -> None:
+    keep_arguments(m, callback, call)
+
+
+def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site) -> None:
+    """Run those hooks of the model and the callbacks that may reach a collective."""
+    given = options(trainer.cell.get("callbacks", NONE))
+    callbacks = join_all(
+        containers.stored(each).element if isinstance(each, Container) else each for each in given
+    )
+    modules = instances(model, "module")
+    # A hook's batch is unknown here, so each module still needs a pass of its own afterwards.
+    unused = [part for module in modules for part in tree(module) if not part.notes.used]
+    for owner in (*modules, *instances(callbacks, "lightning_callback")):
+        call = Call(site) if owner.is_module else Call(site, trainer, model)
+        call.open = True
+        for name in _hooks_with_collectives(m, owner):
+            m.aside(partial(m.call_method, owner, name, call))
+    for part in unused:
+        part.notes.used = False
+
+
+def _hooks_with_collectives(m: Machine, owner: Instance) -> list[str]:
+    cls = owner.cls
+    if cls is None:
+        return []
+    names = dict.fromkeys(name for base in cls.order for name in base.cell if isinstance(name, str))
+    return [
+        name
+        for name in names
+        if suggests("lightning_hook", name) and m.policy.effects_of(m, find(cls, name) or NONE) & _MAY_WAIT
+    ]
+
+
+@attribute("module data_module", "trainer")
+def _trainer(m: Machine, owner: Instance, site: Site) -> Value:
+    if owner.is_module and not owner.option("lightning"):
+        return Unknown("trainer")
+    return owner.cell.get(TRAINER) or unseen_trainer(m, site)
+
+
+def _own_method(name: str, m: Machine, module: Instance, site: Site) -> Value:
+    """Other modules share the kind, and have no such method."""
+    if not module.option("lightning"):
+        return Unknown(name)
+    return Method(
+        m.new_instance(site, Fact("lightning_module"), trainer=module.cell.get(TRAINER, NONE)), name
+    )
+
+
+for _name in ("all_gather", "log", "log_dict"):
+    attribute("module", _name)(partial(_own_method, _name))
+
+
+@method("lightning_module", "all_gather")
+def _all_gather(m: Machine, module: Instance, call: Call) -> Value:
+    return strategies.wait(m, module.cell["trainer"], call)
+
+
+@method("lightning_module", "log log_dict")
+def _log(m: Machine, module: Instance, call: Call) -> Value:
+    is_alone = call.open or truth(call.keywords.get("rank_zero_only", FALSE)) is not False
+    if truth(call.keywords.get("sync_dist", FALSE)) and not is_alone:
+        call.name = f"{call.name}(sync_dist=True)"
+        strategies.wait(m, module.cell["trainer"], call, "all_reduce")
+    return NONE

@@ -1,0 +1,50 @@
+"""The frameworks' objects that a function is handed by a caller out of sight."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import hooks, names
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.values import UNKNOWN, External, Function, Value
+from torchmp_lint.analysis.models.frameworks.lightning_hooks import unseen_trainer
+from torchmp_lint.analysis.models.torch import code_shapes
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.syntax import ir
+
+_TELLTALES = (
+    ("accelerate.Accelerator", "accelerate_rank", "accelerate_method"),
+    ("lightning.Fabric", "lightning_rank", "fabric_method"),
+    ("lightning.pytorch.Trainer", "lightning_rank", "lightning_trainer_method"),
+)
+
+
+@hooks.identify_parameter.model
+def _identify(m: Machine, function: Function, parameter: ir.Parameter) -> Value | None:
+    fact = function.owner.fact if function.owner else None
+    if fact and fact.kind == "lightning_callback" and suggests("lightning_hook", function.name):
+        # Every hook of a callback takes the trainer and the module first.
+        place = function.node.parameters.index(parameter)
+        if place == 1:
+            return unseen_trainer(m, function.site)
+        if place == 2:
+            return m.new_instance(function.site, m.knowledge.fact("lightning.pytorch.LightningModule"))
+    if not suggests("framework_type", parameter.annotation):
+        return _by_use(m, function, parameter.name)
+    first, *rest = parameter.annotation.split()[-1].split(".")
+    named = names.settle(function.module.cell.get(first, UNKNOWN))
+    if not isinstance(named, External):
+        return None
+    fact = m.knowledge.fact(m.knowledge.canonical_path(".".join([named.name, *rest])))
+    is_known = fact and fact.kind in ("accelerator", "fabric", "lightning_trainer")
+    return m.new_instance(function.site, fact) if is_known else None
+
+
+def _by_use(m: Machine, function: Function, name: str) -> Value | None:
+    """What is asked for a framework's rank test, and for one of its methods, is that framework's."""
+    if not m.policy.effects_of(m, function) & Effect.RANK:
+        return None
+    asked = code_shapes.attributes_asked_of(function.node, name)
+    for library_class, test, method in _TELLTALES:
+        if all(any(suggests(meaning, each) for each in asked) for meaning in (test, method)):
+            return m.new_instance(function.site, m.knowledge.fact(library_class))
+    return None
