@@ -116,7 +116,7 @@ class EntryFinder:
         One that reads the command line, or calls a function that needs no arguments, starts a real program.
         """
         index, guard = self.graph.symbols.indexes[file], DefId(file, GUARD)
-        # In a package, a file that nothing imports is library code too, unless its guard starts workers itself.
+        # A package's file that nothing imports is library code too, unless its guard itself starts workers.
         is_offered = is_in_package and not self.graph.nodes[guard].direct & BOUNDARY
         if not index.guarded or not (is_offered or self._is_imported_by_real_code(file)):
             return False
