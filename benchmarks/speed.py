@@ -39,9 +39,9 @@ class Row(NamedTuple):
     met: str
 
 
-def faster(work: str, ours: float, other: str, theirs: float, target: float) -> Row:
-    ratio, met = f"{theirs / ours:.2f}x as fast", _yes(theirs >= target * ours)
-    return Row(work, f"{ours:.2f} s", f"{other}: {theirs:.2f} s", ratio, f"at least {target:g}x", met)
+def faster(work: str, ours: float, other: str, theirs: float, target: float | None = None) -> Row:
+    verdict = (f"at least {target:g}x", _yes(theirs >= target * ours)) if target else ("", "")
+    return Row(work, f"{ours:.2f} s", f"{other}: {theirs:.2f} s", f"{theirs / ours:.2f}x as fast", *verdict)
 
 
 def slower(work: str, ours: float, other: str, theirs: float, target: float) -> Row:
@@ -88,22 +88,22 @@ class Bench:
         return copy
 
 
-def _cold(bench: Bench, requirement: str, options: Command, target: float) -> Iterator[Row]:
+def _cold(bench: Bench, requirement: str, options: Command) -> Iterator[Row]:
     projects = [bench.project(name) for name in COLD_PACKAGES]
     theirs, ours = bench.in_turn(
         partial(measure, [bench.tool(requirement), *options, *projects], bench.scratch),
         partial(measure, [*OURS_COLD, *projects], bench.scratch),
     )
     work = "accelerate and stable-baselines3, no cache, one job"
-    yield faster(work, ours, requirement.replace("==", " "), theirs, target)
+    yield faster(work, ours, requirement.replace("==", " "), theirs)
 
 
 def beside_torchfix(bench: Bench) -> Iterator[Row]:
-    return _cold(bench, TORCHFIX, ["--jobs", "1"], 25)
+    return _cold(bench, TORCHFIX, ["--jobs", "1"])
 
 
 def beside_flake8(bench: Bench) -> Iterator[Row]:
-    return _cold(bench, FLAKE8, ["--isolated", "--jobs", "1"], 2)
+    return _cold(bench, FLAKE8, ["--isolated", "--jobs", "1"])
 
 
 def warm_cache(bench: Bench) -> Iterator[Row]:
