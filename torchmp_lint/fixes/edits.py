@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 
 class Declined(Exception):
-    """The repair cannot be shown to be right here. The message says why."""
+    """The repair cannot be shown to be right here. The message tells the user why, naming the variable."""
+
+
+class Unsuited(Declined):
+    """The repair is for code of another shape, which is no reason to give the user."""
 
 
 class Edit(NamedTuple):
@@ -25,8 +29,8 @@ class Edit(NamedTuple):
 
 class Repair(NamedTuple):
     edits: Sequence[Edit]
-    safe: bool
-    """Whether a program that worked computes the same results afterwards."""
+    risk: str = ""
+    """Why a program that worked may compute something else afterwards, in one line. Empty if it is safe."""
     follow_ups: tuple[str, ...] = ()
     """Rules whose findings these edits may raise. Those are repaired too, or the whole is dropped."""
     alone: bool = False

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchmp_lint.engine import Checker
-from torchmp_lint.finding import Applicability, CheckResult, Finding
+from torchmp_lint.finding import CheckResult, Finding
 from torchmp_lint.fixes.grouping import Editable, absolute, groups
 from torchmp_lint.fixes.places import files_of
 from torchmp_lint.fixes.remembered import Remembered
+from torchmp_lint.fixes.result import Verdict
 from torchmp_lint.settings import Settings
 
 
@@ -22,14 +23,14 @@ def mark_fixable(
     paths: Iterable[str | Path] | None = None,
     checker: Checker | None = None,
 ) -> CheckResult:
-    """`result` with `Finding.fix` filled in. `paths` are those that were checked; by default, its files.
+    """`result` with each `fix` and `fix_reason` filled in. `paths` were checked; by default, its files.
 
     Give the `checker` that made the result, and each trial analyses only what its edits concern.
     """
     named = list(result.files) if paths is None else [absolute(path) for path in paths]
     unsaved = {absolute(path): text for path, text in (overlays or {}).items()}
     editable = Editable(result.files, named)
-    answers: dict[Finding, Applicability | None] = {}
+    answers: dict[Finding, Verdict] = {}
     for group in groups(result.findings, named, settings or Settings(), unsaved, checker or Checker()):
         remembered = Remembered(group, editable)
         answers |= remembered.answers
@@ -40,9 +41,9 @@ def mark_fixable(
             session.run("safe")
             session.run("unsafe")
             for finding in stale:
-                answers[finding] = session.fixed.get(finding)
+                answers[finding] = session.verdict(finding)
                 remembered.add(finding, answers[finding], session.consulted[finding])
             remembered.save()
     return replace(
-        result, findings=tuple(replace(found, fix=answers.get(found)) for found in result.findings)
+        result, findings=tuple(answers.get(found, Verdict()).marked(found) for found in result.findings)
     )

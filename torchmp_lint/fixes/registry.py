@@ -14,11 +14,16 @@ if TYPE_CHECKING:
     from torchmp_lint.fixes.edits import Repair
 
 
-def candidates(finding: Finding, draft: Draft) -> Iterator[Repair]:
-    from torchmp_lint.fixes.edits import Declined
+def candidates(finding: Finding, draft: Draft, refusals: list[str]) -> Iterator[Repair]:
+    """Adds to `refusals` why each repair that suits the code declined it."""
+    from torchmp_lint.fixes.edits import Declined, Unsuited
 
     for name in load_rule(finding.code).profile.fixes:
         try:
             yield from importlib.import_module(f"torchmp_lint.fixes.repairs.{name}").repairs(finding, draft)
-        except (Declined, RecursionError):
+        except Unsuited:
             continue
+        except Declined as refusal:
+            refusals.append(str(refusal))
+        except RecursionError:
+            refusals.append("the code is nested too deeply")

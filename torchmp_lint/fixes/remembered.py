@@ -9,9 +9,10 @@ from typing import Any
 
 from torchmp_lint.engine import cache
 from torchmp_lint.engine.config import resolve_settings
-from torchmp_lint.finding import Applicability, Finding
+from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.grouping import Group
 from torchmp_lint.fixes.places import files_of
+from torchmp_lint.fixes.result import Verdict
 from torchmp_lint.source.file import SourceError, read_bytes
 
 _MAX_ENTRIES = 2_000
@@ -27,19 +28,19 @@ class Remembered:
             self._file = f"{cache.FIXES}/{cache.digest(group.root)}.json"
         self._states: dict[Path, str] = {}
         self._entries: dict[str, Any] = (cache.load(self._file) if self._file else None) or {}
-        self.answers: dict[Finding, Applicability | None] = {}
+        self.answers: dict[Finding, Verdict] = {}
         for finding in group.findings if self._entries else ():
             entry = self._entries.get(self._key(finding))
             if entry and self._still_holds(entry):
-                self.answers[finding] = entry["fix"]
+                self.answers[finding] = Verdict(*entry["verdict"])
 
-    def add(self, finding: Finding, answer: Applicability | None, consulted: Iterable[Path | str]) -> None:
+    def add(self, finding: Finding, answer: Verdict, consulted: Iterable[Path | str]) -> None:
         if self._file is None:
             return
         key = self._key(finding)
         self._entries.pop(key, None)
         self._entries[key] = {
-            "fix": answer,
+            "verdict": list(answer),
             "files": {str(path): self._state(path) for path in consulted if isinstance(path, Path)},
             "searches": {
                 pattern: self._matches(pattern) for pattern in consulted if isinstance(pattern, str)

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from torchmp_lint.finding import CheckResult, Finding
+from torchmp_lint.finding import Applicability, CheckResult, Finding
+
+
+class Verdict(NamedTuple):
+    """Whether a finding can be fixed, and why not safely."""
+
+    fix: Applicability | None = None
+    reason: str = ""
+
+    def marked(self, finding: Finding) -> Finding:
+        return replace(finding, fix=self.fix, fix_reason=self.reason)
 
 
 @dataclass(frozen=True)

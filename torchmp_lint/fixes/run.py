@@ -53,7 +53,7 @@ def fix(
         # Other repairs may rest on the one that cannot be saved, so plan again without that file.
         refused += problems
 
-    if not unsafe:
+    if remaining.findings:
         files = tuple(path for path in remaining.files if path not in {problem.path for problem in refused})
         marked = mark_fixable(replace(remaining, files=files), settings, texts, paths=given, checker=checker)
         remaining = replace(remaining, findings=marked.findings)
@@ -79,7 +79,7 @@ def _fix_group(
         changes.append(FileChange(path, before.data, after.data, before.diff(after, _shown(path))))
         texts[path] = after.stored
         editable.discard(path)
-    fixed = tuple(replace(finding, fix=applicability) for finding, applicability in session.fixed.items())
+    fixed = tuple(session.verdict(finding).marked(finding) for finding in session.fixed)
     return FixResult(CheckResult(problems=tuple(sorted(session.faults, key=str))), fixed, tuple(changes))
 
 

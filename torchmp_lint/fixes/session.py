@@ -13,6 +13,7 @@ from torchmp_lint.fixes.draft import Disk, Draft
 from torchmp_lint.fixes.edits import Declined, Repair, in_order
 from torchmp_lint.fixes.places import files_of
 from torchmp_lint.fixes.registry import candidates
+from torchmp_lint.fixes.result import Verdict
 from torchmp_lint.fixes.soundness import require_sound
 from torchmp_lint.fixes.tracking import Tracked, follow
 from torchmp_lint.rules import load_rule
@@ -47,6 +48,8 @@ class Session:
         """`scopes` are lists of paths to check, narrowest first. The first to show `wanted` is used."""
         self.draft = Draft(disk)
         self.fixed: dict[Finding, Applicability] = {}
+        self.reasons: dict[Finding, str] = {}
+        """Why a finding's fix is unsafe or withheld."""
         self.consulted: dict[Finding, set[Path | str]] = {finding: {*files_of(finding)} for finding in wanted}
         self.faults: set[FileProblem] = set()
         self._wanted = {_identity(finding): finding for finding in wanted}
@@ -61,7 +64,8 @@ class Session:
         self._problems: set[Path] = set()
         self._tracked = [Tracked(finding, finding) for finding in wanted]
         self.draft.findings = wanted
-        self._rejected: set[Hashable] = set()
+        self._rejected: dict[Hashable, str] = {}
+        """The candidates that failed their trial, each with the reason."""
         self._suspects: set[Hashable] = set()
 
     def run(self, applicability: Applicability) -> None:
@@ -71,6 +75,9 @@ class Session:
                 self._establish_baseline()
             else:
                 self._attempt(plans, applicability)
+
+    def verdict(self, finding: Finding) -> Verdict:
+        return Verdict(self.fixed.get(finding), self.reasons.get(finding, ""))
 
     def _establish_baseline(self) -> None:
         for scope in self._scopes:
@@ -104,21 +111,25 @@ class Session:
     def _plan(self, draft: Draft, target: Tracked, applicability: Applicability) -> _Plan | None:
         draft.disk.consulted = self.consulted[target.origin] if target.origin else draft.disk.consulted
         versions = frozenset(draft.changed.get(path) for path in files_of(target.finding))
-        for index, repair in enumerate(self._candidates(target.finding, draft)):
+        refusals: list[str] = []
+        for index, repair in enumerate(self._candidates(target.finding, draft, refusals)):
             # What a repair raises may be beyond the safe fixes and within the unsafe ones.
             key = (target.finding, index, versions, applicability if repair.follow_ups else None)
-            is_allowed = repair.safe or applicability == "unsafe"
-            if (
-                is_allowed
-                and key not in self._rejected
-                and all(e.path in self._editable for e in repair.edits)
-            ):
+            if key in self._rejected:
+                refusals.append(self._rejected[key])
+            elif repair.risk and applicability == "safe":
+                refusals.append(repair.risk)
+            elif closed := [edit.path for edit in repair.edits if edit.path not in self._editable]:
+                refusals.append(f"it would edit {closed[0].name}, which is not among the files to fix")
+            else:
                 return _Plan(target, repair, key)
+        if target.origin and refusals:
+            self.reasons[target.origin] = refusals[0]
         return None
 
-    def _candidates(self, finding: Finding, draft: Draft) -> Iterator[Repair]:
+    def _candidates(self, finding: Finding, draft: Draft, refusals: list[str]) -> Iterator[Repair]:
         try:
-            yield from candidates(finding, draft)
+            yield from candidates(finding, draft, refusals)
         except Exception as error:  # a fault in one repair must not cost the user the other results
             message = f"internal error in the fix for {finding.code}, please report it: {error!r}"
             self.faults.add(FileProblem(finding.location.path, message, is_internal=True))
@@ -128,18 +139,27 @@ class Session:
             outcome = self._trial(self.draft, self._tracked, plans)
             left = {tracked.origin for tracked in outcome.tracked}
             if ineffective := [plan.key for plan in plans if plan.target.origin in left]:
-                self._rejected.update(ineffective)
+                self._rejected |= dict.fromkeys(
+                    ineffective, "the finding would remain after the usual repair"
+                )
                 return
             if outcome.raised and len(plans) > 1:
                 raise Declined("one of the repairs raised a finding")
             outcome = self._follow_up(outcome, plans[0].repair.follow_ups, applicability)
-        except Declined:
-            (self._suspects if len(plans) > 1 else self._rejected).update(plan.key for plan in plans)
+        except Declined as refusal:
+            if len(plans) > 1:
+                self._suspects.update(plan.key for plan in plans)
+            else:
+                self._rejected[plans[0].key] = str(refusal)
             return
         left = {tracked.origin for tracked in outcome.tracked}
+        risks = {plan.target.origin: plan.repair.risk for plan in plans}
         for _, origin in self._tracked:
             if origin in self.consulted and origin not in left and origin is not None:
                 self.fixed[origin] = applicability
+                # With no risk of its own, it was the follow-up or a neighbour's repair that was unsafe.
+                reason = risks.get(origin) or self.reasons.get(origin) or plans[0].repair.risk
+                self.reasons[origin] = reason if applicability == "unsafe" else ""
         self.draft, self._tracked = outcome.draft, outcome.tracked
 
     def _follow_up(self, outcome: _Outcome, codes: tuple[str, ...], applicability: Applicability) -> _Outcome:
@@ -148,13 +168,12 @@ class Session:
             raised = [target for target in tracked if target.origin is None]
             if not raised:
                 return outcome
-            if any(target.finding.code not in codes for target in raised):
-                break
-            plan = self._plan(outcome.draft, min(raised, key=_fix_order), applicability)
+            worst = min(raised, key=lambda target: (target.finding.code in codes, _fix_order(target)))
+            plan = self._plan(outcome.draft, worst, applicability) if worst.finding.code in codes else None
             if plan is None:
                 break
             outcome = self._trial(outcome.draft, tracked, [plan])
-        raise Declined("the repair raised a finding that cannot be repaired")
+        raise Declined(f"the usual repair would cause {worst.finding.code}: {worst.finding.message}")
 
     def _trial(self, before: Draft, tracked: list[Tracked], plans: list[_Plan]) -> _Outcome:
         edits = in_order(edit for plan in plans for edit in plan.repair.edits)

@@ -50,6 +50,9 @@ class _Block:
         for advice in dict.fromkeys(finding.help for finding in findings if finding.help):
             note = _fix_note([finding.fix for finding in findings if finding.help == advice])
             yield self._prose(" =", [Word("help:", "cyan"), *words(printable(advice) + note)])
+        for fix, reason in dict.fromkeys((each.fix, each.fix_reason) for each in findings if each.fix_reason):
+            label = words("unsafe fix:" if fix else "no fix:", "cyan")
+            yield self._prose(" =", [*label, *words(printable(reason))])
 
     def _prose(self, mark: str, parts: list[Word]) -> str:
         return wrapped([Word(self._margin + mark, "blue"), *parts], self._context, len(self._margin) + 3)

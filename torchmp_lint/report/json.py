@@ -33,6 +33,7 @@ def _finding(finding: Finding) -> dict[str, object]:
             {"role": step.role, "message": step.message, **place(step.location)} for step in finding.related
         ],
         "fix": finding.fix and {"applicability": finding.fix, "message": finding.help},
+        "fix_reason": finding.fix_reason or None,
     }
 
 

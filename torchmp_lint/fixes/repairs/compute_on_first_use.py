@@ -64,7 +64,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         if any(module.occurrences(word, reader) for word in words):
             raise Declined("a local has the same name")
         edits.append(layout.insert_first(module, reader, [f"{module.code(target)} = {getter}()"]))
-    yield Repair(edits, safe=False, alone=True)
+    yield Repair(edits, "the value is now computed at its first use, not on import", alone=True)
 
 
 def _used_by_children(draft: Draft, user: ParsedModule, module: ParsedModule) -> Iterator[Definition]:

@@ -33,4 +33,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         for access in accesses(owner, holder_class(owner, holder)[0], holder.attr.value):
             if isinstance(owner.parents[access], cst.BinaryOperation | cst.Attribute):
                 raise Declined("the view is used as a set")
-    yield Repair(module.wrap(call, "list(", ")"), safe=False)
+    yield Repair(
+        module.wrap(call, "list(", ")"),
+        f"a list does not follow later changes, as `{module.code(call)}` does",
+    )

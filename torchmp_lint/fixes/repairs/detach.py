@@ -31,14 +31,15 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
 
     known = [item for item in items if _is_one_of(module, item, tensors, set())]
     if known:
-        yield Repair([edit for item in known for edit in add_suffix(module, item, ".detach()")], safe=True)
+        yield Repair([edit for item in known for edit in add_suffix(module, item, ".detach()")])
     # The tensor is all that some function returns, so the call that gives it is a tensor too. Only the
     # right one makes the finding go.
     if all(_is_returned_whole(owner, tensor) for owner, tensor in marks):
         calls = [item for item in items if item not in known and _comes_from_call(module, item)]
         for item in calls[:4]:
             yield Repair(
-                [e for node in (*known, item) for e in add_suffix(module, node, ".detach()")], safe=False
+                [e for node in (*known, item) for e in add_suffix(module, node, ".detach()")],
+                f"`{module.code(item)}` may not be a tensor",
             )
 
 

@@ -8,7 +8,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Repair
+from torchmp_lint.fixes.edits import Declined, Repair, Unsuited
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import holder_class, sole_assignment
 from torchmp_lint.fixes.syntax.containers import Collection
@@ -33,10 +33,10 @@ _CONVERSIONS = (
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     module, target = draft.at(finding.location, cst.Attribute)
     holder_class(module, target)
-    # Never safe: checkpoints gain a key, and the optimizer a tensor to train.
+    risk = f"`{target.attr.value}` is now trained, and older checkpoints lack its key"
     if "container" in finding.hints.get("holder", ()):
         collection = Collection(module, target, lambda node: _is_parameter(module, node))
-        yield Repair(collection.register("Parameter"), safe=False)
+        yield Repair(collection.register("Parameter"), risk)
         return
     value = sole_assignment(module, target)[1]
     inner = value
@@ -48,7 +48,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         elif last_name(inner) in _CONVERSIONS and (subject := receiver(inner)):
             inner = subject
         else:
-            raise Declined("no parameter is converted here")
+            raise Unsuited("no parameter is converted here")
     data = argument(inner, "data", 0) if isinstance(inner, cst.Call) else None
     if data is None or inner is value:
         raise Declined("the parameter's tensor is not in sight")
@@ -59,7 +59,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         module.splice(module.start(value), module.start(inner), ""),
         module.insert(module.start(data.value), before),
     ]
-    yield Repair([*edits, *around, module.splice(module.end(inner), module.end(value), "")], safe=False)
+    yield Repair([*edits, *around, module.splice(module.end(inner), module.end(value), "")], risk)
 
 
 def _is_parameter(module: ParsedModule, node: cst.CSTNode) -> bool:

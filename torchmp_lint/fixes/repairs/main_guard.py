@@ -53,7 +53,8 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
             continue
         groups = gather(draft, module, split.steps, split.moving)
         edits = [edit for group in groups for edit in put_under_guard(module, split.steps, group)]
-        yield Repair(edits, safe=split.safe and not surely and not outsiders, alone=True)
+        safe = split.safe and not surely and not outsiders
+        yield Repair(edits, "" if safe else "a child or an importer may now see other globals", alone=True)
 
 
 def _imported_modules(module: ParsedModule) -> Iterator[str]:

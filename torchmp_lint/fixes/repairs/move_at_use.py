@@ -36,7 +36,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
             raise Declined("the other operand may not be a tensor")
         edits.append(module.insert(module.end(item), f".to({other.value}.device)"))
     if edits:
-        yield Repair(edits, safe=False)
+        yield Repair(edits, f"the items of `{module.code(target)}` are now copied to the device at each use")
 
 
 def _feeds(module: ParsedModule, node: cst.CSTNode, target: cst.Attribute) -> bool:

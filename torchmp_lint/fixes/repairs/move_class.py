@@ -46,7 +46,12 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         move.safe &= are_settled(module, move.found, definition)
         move.in_place, edits = bind(module, definition, name, arguments)
     edits += move.edits()
-    yield Repair(edits, move.safe, follow_ups=("TMP202", "TMP203"), alone=True)
+    yield Repair(
+        edits,
+        "" if move.safe else "what it captures may change afterwards",
+        follow_ups=("TMP202", "TMP203"),
+        alone=True,
+    )
 
 
 def _construct_at(move: Move, use: cst.Name, name: str, arguments: list[str]) -> list[Edit]:

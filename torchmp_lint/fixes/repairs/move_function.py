@@ -74,7 +74,12 @@ def _repair(finding: Finding, move: Move, function: cst.FunctionDef, passing: Pa
         move.inside += _pass_at(module, use, name, [key if by_position else f"{key}={key}" for key in passed])
     move.inside.append(module.replace(function.name, name))
     edits += move.edits()
-    return Repair(edits, move.safe, follow_ups=("TMP202", "TMP203"), alone=True)
+    return Repair(
+        edits,
+        "" if move.safe else "what it captures may change afterwards",
+        follow_ups=("TMP202", "TMP203"),
+        alone=True,
+    )
 
 
 def _unbind_defaults(move: Move, function: cst.FunctionDef) -> dict[str, str]:

@@ -106,7 +106,8 @@ class _Rewrite:
             target, *others = (target.target for target in statement.targets)
             if isinstance(target, cst.Name) and not others and len(module.bindings(target)) == 1:
                 return Repair(
-                    self._in_place(line, f"def {target.value}({', '.join(written)}):\n{block}"), self.safe
+                    self._in_place(line, f"def {target.value}({', '.join(written)}):\n{block}"),
+                    "" if self.safe else "what it captures may change afterwards",
                 )
 
         name = new_global(self.draft, module, list(_wishes(module, function)))
@@ -121,7 +122,11 @@ class _Rewrite:
             else module.splice(start, end, value)
         )
         edits += drop_spent_imports(module, self.found, [function])
-        return Repair(edits, self.safe, follow_ups=("TMP202", "TMP203"))
+        return Repair(
+            edits,
+            "" if self.safe else "what it captures may change afterwards",
+            follow_ups=("TMP202", "TMP203"),
+        )
 
     def _in_place(self, line: cst.CSTNode, definition: str) -> list[Edit]:
         module = self.module

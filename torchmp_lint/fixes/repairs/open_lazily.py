@@ -97,7 +97,11 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         )
         members += ["", *_property(module, init, handle, getpid)]
     members += ["", *getstate(module, [handle.slot for handle in handles])]
-    yield Repair([*edits, layout.insert_below(module, init, members)], safe=False, alone=True)
+    yield Repair(
+        [*edits, layout.insert_below(module, init, members)],
+        f"`{dotted(target)}` is now opened at its first use",
+        alone=True,
+    )
 
 
 def _handles(module: ParsedModule, init: cst.FunctionDef, reported: set[int]) -> list[_Handle]:

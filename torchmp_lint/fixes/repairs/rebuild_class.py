@@ -54,7 +54,11 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         edit = module.splice(*module.span(last), f"\n{layout.indent_of(module, last)}".join(method))
     else:
         edit = layout.insert_below(module, last, ["", *method])
-    yield Repair([layout.insert_definition(module, factory, rebuild), edit], safe=False, alone=True)
+    yield Repair(
+        [layout.insert_definition(module, factory, rebuild), edit],
+        f"each child now calls `{factory.name.value}` to make the class again",
+        alone=True,
+    )
 
 
 def _is_given_only_names(draft: Draft, factory: cst.FunctionDef) -> bool:

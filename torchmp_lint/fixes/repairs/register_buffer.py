@@ -9,7 +9,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Edit, Repair
+from torchmp_lint.fixes.edits import Declined, Edit, Repair, Unsuited
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import (
     accesses,
@@ -32,7 +32,7 @@ _LEARNS = re.compile(
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     module, target = draft.at(finding.location, cst.Attribute)
     if "tensor" not in finding.hints.get("holder", ()):
-        raise Declined("it is not a plain tensor")
+        raise Unsuited("it is not a plain tensor")
     definition, method = holder_class(module, target)
     name = target.attr.value
     if method.name.value == "forward" or (name.startswith("__") and not name.endswith("__")):
@@ -76,7 +76,10 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     safe = finding.hints.get("floating") == ("no",) and not is_drawn and len(stores) == len(first)
     if isinstance(given := sole_assignment(module, target)[1], cst.Name):
         safe &= module.only_value(given) is not None  # another caller may pass something else
-    yield Repair([edit for store in first for edit in _register(module, store)], safe)
+    yield Repair(
+        [edit for store in first for edit in _register(module, store)],
+        "" if safe else f"`{name}` is now cast with the module, and broadcast by DDP",
+    )
 
 
 def _is_tensor_or_none(module: ParsedModule, value: cst.BaseExpression, attribute: str) -> bool:

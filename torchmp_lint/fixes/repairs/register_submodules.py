@@ -31,8 +31,8 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
             if is_statement and by_hand.match(other.code(node)):
                 raise Declined("an optimizer collects their parameters by hand")
     collection = Collection(module, target, lambda node: _is_module(draft, module, node, _MAX_DEPTH))
-    # Never safe: checkpoints gain keys, and the optimizer layers to train.
-    yield Repair(collection.register("Module"), safe=False)
+    risk = f"the layers in `{name}` are now trained, and older checkpoints lack their keys"
+    yield Repair(collection.register("Module"), risk)
 
 
 def _is_module(draft: Draft, module: ParsedModule, node: cst.CSTNode | None, depth: int) -> bool:

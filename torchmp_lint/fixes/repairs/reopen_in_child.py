@@ -57,4 +57,4 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         edits.append(layout.insert_above(module, line, closing))
     edits.append(layout.insert_below(module, line, [f"{held}_pid = {getpid}()"]))
     edits.append(layout.insert_below(module, method, ["", *getstate(module, [target.attr.value])]))
-    yield Repair(edits, safe=False, alone=True)
+    yield Repair(edits, f"`{held}` is now opened again in each process, and left out of copies", alone=True)

@@ -26,7 +26,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         index = [step.node for step in steps].index(line)
         (group,) = gather(draft, module, steps, {index})
         if any(steps[member].is_open_guard for member in group):
-            yield Repair(put_under_guard(module, steps, group), safe=True, alone=True)
+            yield Repair(put_under_guard(module, steps, group), alone=True)
     if any(other.code == "TMP207" and files_of(other) & files_of(finding) for other in draft.findings):
         raise Declined("a queue or lock of the earlier context would be shared with the new one")
     if has_stars(call):
@@ -39,7 +39,8 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     agrees = method is not None and all(
         other.strip("'\"") == module.code(method.value).strip("'\"") for other in others
     )
-    yield Repair(set_argument(module, call, argument(call, "force", 1), "force", "True"), safe=agrees)
+    risk = "" if agrees else "another call names another start method, which this one now overrides"
+    yield Repair(set_argument(module, call, argument(call, "force", 1), "force", "True"), risk)
 
 
 def _earlier_calls(draft: Draft, finding: Finding) -> Iterator[tuple[ParsedModule, cst.Call]]:

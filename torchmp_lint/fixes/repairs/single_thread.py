@@ -26,7 +26,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     if is_pool and not has_initializer:
         function, edits = reference(module, "torch.set_num_threads", call)
         arguments = [f"initializer={function}", "initargs=(1,)"]
-        yield Repair([*edits, *layout.add_arguments(module, call, arguments)], safe=True)
+        yield Repair([*edits, *layout.add_arguments(module, call, arguments)])
 
     limits: list[Edit] = []
     safe = True
@@ -41,7 +41,9 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
             _calls(other, name.value) for other in (owner, module)
         )  # the parent would be limited too
     if limits:
-        yield Repair(limits, safe)
+        yield Repair(
+            limits, "" if safe else f"the parent calls `{name.value}` too, and would be limited with it"
+        )
 
 
 def _calls(module: ParsedModule, name: str) -> bool:

@@ -43,7 +43,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         else:
             edits = module.wrap(args.value, "(", ",)")
         if len(params) != 1:
-            yield Repair(edits, safe=len(params) >= 2)
+            yield Repair(edits, "" if params else f"`{last_name(function.value)}` takes no arguments")
             return
     elif "no-rank" not in problem:
         raise Declined("which argument is missing or spare is the author's to say")
@@ -58,15 +58,16 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     if any(_RANK.fullmatch(param.name.value) for param in params):
         raise Declined("the function does take a rank, so the mistake is in `args`")
     # With several processes that all do the same work, the author may have meant to use the rank.
-    safe = count is None or module.code(count.value) == "1"
+    is_single = count is None or module.code(count.value) == "1"
+    risk = "" if is_single else f"`{target.name.value}` ignores its rank, so all processes do the same work"
     if _is_only_spawned(draft, target):
-        yield Repair([*edits, _add_rank(owner, target, params)], safe)
+        yield Repair([*edits, _add_rank(owner, target, params)], risk)
     elif isinstance(first := root(function.value), cst.Name) and module.is_global(first):
         name = new_global(draft, module, [f"{last_name(function.value)}_in_process"])
         adapter = f"def {name}(rank, *args):\n{module.tree.default_indent}{dotted(function.value)}(*args)\n"
         yield Repair(
             [*edits, layout.insert_definition(module, call, adapter), module.replace(function.value, name)],
-            safe,
+            risk,
         )
 
 

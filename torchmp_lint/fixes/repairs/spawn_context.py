@@ -53,9 +53,9 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         edits += _through_context(
             draft, owner, [c for c in callees if _DEFAULT_CONTEXT.fullmatch(owner.qualified(c))]
         )
-    # Never safe: a spawned child starts from a fresh import, not from the parent's state.
     if edits:
-        yield Repair(edits, safe=False, follow_ups=("TMP201", "TMP206"), alone=True)
+        risk = "a spawned child starts from a fresh import, not from the parent's state"
+        yield Repair(edits, risk, follow_ups=("TMP201", "TMP206"), alone=True)
 
 
 def _require_spawnable(finding: Finding, draft: Draft) -> None:

@@ -47,8 +47,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     edits = [edit for transfer in transfers for edit in _remove(module, transfer)]
     for loop in loops:
         edits += _move_in(loop, shape, _move_call(loop, module, call, finding))
-    # Never safe: code that indexes the dataset itself now gets CPU tensors.
-    yield Repair(edits, safe=False, alone=True)
+    yield Repair(edits, "code that indexes the dataset itself now gets CPU tensors", alone=True)
 
 
 def _outermost(draft: Draft, module: ParsedModule, node: cst.CSTNode) -> cst.FunctionDef:

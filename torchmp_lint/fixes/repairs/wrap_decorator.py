@@ -9,7 +9,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Repair
+from torchmp_lint.fixes.edits import Declined, Repair, Unsuited
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.imports import reference
 from torchmp_lint.fixes.syntax.module import ParsedModule
@@ -21,7 +21,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     module, wrapper = definition_at(draft, finding, cst.FunctionDef)
     decorator = module.scope(wrapper)
     if not isinstance(decorator, cst.FunctionDef) or not is_decorators_wrapper(draft, module, wrapper):
-        raise Declined("it is no decorator's wrapper")
+        raise Unsuited("it is no decorator's wrapper")
     wrapped = positional(decorator)[0].name
     if len(module.bindings(wrapped)) > 1:
         raise Declined("the wrapped function's variable is assigned again")
@@ -29,7 +29,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         raise Declined("somewhere the wrapper does not take the place of the function that it wraps")
     wraps, edits = reference(module, "functools.wraps", wrapper)
     line = f"@{wraps}({wrapped.value})\n{layout.indent_of(module, wrapper)}"
-    yield Repair([*edits, module.insert(module.start(wrapper), line)], safe=True)
+    yield Repair([*edits, module.insert(module.start(wrapper), line)])
 
 
 def _uses(

@@ -16,7 +16,7 @@ from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 from torchmp_lint.engine.deep_stack import on_deep_stack
 from torchmp_lint.finding import Location
 from torchmp_lint.fixes.document import Document
-from torchmp_lint.fixes.edits import Declined, Edit
+from torchmp_lint.fixes.edits import Declined, Edit, Unsuited
 from torchmp_lint.fixes.syntax.names import Names
 from torchmp_lint.fixes.syntax.tree import Node, children, find
 from torchmp_lint.source.errors import SourceError
@@ -90,7 +90,7 @@ class ParsedModule(Names):
         for node in self.covering(location):
             if isinstance(node, kind) and wanted in (self.span(node), self.inner_span(node)):
                 return node
-        raise Declined(f"there is no {kind.__name__} at the finding")
+        raise Unsuited(f"there is no {kind.__name__} at the finding")
 
     def covering(self, location: Location) -> list[cst.CSTNode]:
         """The nodes that hold the first character of a location, outermost first."""

@@ -9,7 +9,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Edit, apply
+from torchmp_lint.fixes.edits import Declined, Edit, Unsuited, apply
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.captures import (
     Captures,
@@ -30,7 +30,7 @@ _ALWAYS_LOADED = {*sys.stdlib_module_names, "torch", "numpy"}
 def definition_at(draft: Draft, finding: Finding, kind: type[Node]) -> tuple[ParsedModule, Node]:
     module, name = draft.at(finding.location, cst.Name)
     if not isinstance(definition := module.parents[name], kind):
-        raise Declined(f"it is no {kind.__name__}")
+        raise Unsuited(f"it is no {kind.__name__}")
     return module, definition
 
 
