@@ -43,7 +43,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         else:
             edits = module.wrap(args.value, "(", ",)")
         if len(params) != 1:
-            yield Repair(edits, "" if params else f"`{last_name(function.value)}` takes no arguments")
+            yield Repair(edits, "" if params else "the function is not seen to take this argument")
             return
     elif "no-rank" not in problem:
         raise Declined("which argument is missing or spare is the author's to say")
