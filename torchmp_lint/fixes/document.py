@@ -17,6 +17,7 @@ from torchmp_lint.finding import Location
 from torchmp_lint.fixes import notebook
 from torchmp_lint.fixes.edits import Declined, Edit, apply
 from torchmp_lint.source.file import SourceFile, decode, encoding_of, read_bytes, source_from_text
+from torchmp_lint.syntax.indexer import index_of
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -43,7 +44,17 @@ class Document:
 
     @cached_property
     def source(self) -> SourceFile:
-        return source_from_text(self.path, self.stored)
+        """A notebook's broken cells are blank in it, as they are for the analysis."""
+        source = source_from_text(self.path, self.stored)
+        broken = index_of(source).broken_cells if source.is_notebook else {}
+        if not broken:
+            return source
+        lines = list(source.lines)
+        for cell in source.cells:
+            if str(cell.number) in broken:
+                rows = slice(cell.header_line - 1, cell.first_line - 1 + len(cell.lines))
+                lines[rows] = [""] * len(lines[rows])
+        return SourceFile(self.path, "\n".join(lines) + "\n", source.cells)
 
     @cached_property
     def line_starts(self) -> list[int]:

@@ -95,6 +95,7 @@ class Session:
         """As many repairs as can be tried together, since each trial costs an analysis."""
         for module in self.draft.disk.modules.values():
             module.claimed.clear()
+            module.shared.clear()
         plans: list[_Plan] = []
         pending = [target for target in self._tracked if target.origin in self.consulted]
         for target in sorted(pending, key=lambda t: (_fix_order(t), t.finding.location.order)):

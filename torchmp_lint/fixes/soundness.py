@@ -11,6 +11,8 @@ from collections import Counter
 from torchmp_lint.fixes.document import Document
 from torchmp_lint.fixes.edits import Declined
 from torchmp_lint.source.errors import SourceError
+from torchmp_lint.source.file import source_from_text
+from torchmp_lint.syntax.indexer import index_of
 
 
 def require_sound(before: Document, after: Document) -> None:
@@ -20,11 +22,19 @@ def require_sound(before: Document, after: Document) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             compile(after.source.text, str(after.path), "exec", flags, dont_inherit=True)
+            if _broken_cells(after) - _broken_cells(before):
+                raise SyntaxError
             lost = _comments(before) - _comments(after)
     except (SourceError, SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError) as error:
         raise Declined("the result does not compile") from error
     if lost:
         raise Declined("a comment would be lost")
+
+
+def _broken_cells(document: Document) -> set[str]:
+    if not document.source.is_notebook:
+        return set()
+    return set(index_of(source_from_text(document.path, document.stored)).broken_cells)
 
 
 def _comments(document: Document) -> Counter[str]:

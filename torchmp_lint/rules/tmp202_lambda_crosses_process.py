@@ -22,7 +22,7 @@ SYMPTOM = (
     "<function <lambda>>"
 )
 REPAIR = "define it with `def` at module level, and bind what it captures with `functools.partial`"
-PROFILE = Profile(fixes=("name_lambda",), fix_order=20, is_about_importing=True)
+PROFILE = Profile(fixes=("fill_missing_keys", "name_lambda"), fix_order=20, is_about_importing=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:

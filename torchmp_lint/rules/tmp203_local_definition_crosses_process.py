@@ -23,7 +23,7 @@ REPAIR = (
     "`@functools.wraps`"
 )
 PROFILE = Profile(
-    fixes=("wrap_decorator", "move_function", "move_class", "rebuild_class"),
+    fixes=("wrap_decorator", "move_function", "move_class", "move_record", "rebuild_class"),
     fix_order=10,
     is_about_importing=True,
 )

@@ -31,7 +31,8 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
 
     known = [item for item in items if _is_one_of(module, item, tensors, set())]
     if known:
-        yield Repair([edit for item in known for edit in add_suffix(module, item, ".detach()")])
+        edits = [edit for item in known for edit in add_suffix(module, item, ".detach()")]
+        yield Repair(edits, _risk(finding, draft, module, sent, known))
     # The tensor is all that some function returns, so the call that gives it is a tensor too. Only the
     # right one makes the finding go.
     if all(_is_returned_whole(owner, tensor) for owner, tensor in marks):
@@ -41,6 +42,26 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
                 [e for node in (*known, item) for e in add_suffix(module, node, ".detach()")],
                 f"`{module.code(item)}` may not be a tensor",
             )
+
+
+def _risk(
+    finding: Finding, draft: Draft, module: ParsedModule, sent: cst.CSTNode, items: list[cst.BaseExpression]
+) -> str:
+    """It is safe if every gradient is shown to be taken by the sender, from a tensor that stays as it was."""
+    name = module.code(items[0]).splitlines()[0]
+    sender = module.enclosing(sent, cst.FunctionDef)
+    is_returned = module.enclosing(sent, cst.Return) or module.enclosing(sent, cst.Yield)
+    is_shared = not all(module.is_within(item, sent) for item in items)
+    for other in draft.mentioning(r"backward\(|grad\("):
+        for call in find(other.tree, cst.Call):
+            if last_name(call) not in ("backward", "grad"):
+                continue
+            is_own = other is module and module.enclosing(call, cst.FunctionDef) is sender
+            if is_own and is_shared and not is_returned:
+                return f"`{name}` is detached where it is collected, and the sender may train through that"
+            if not is_own and (other.path in files_of(finding) or is_returned):
+                return f"the `{last_name(call)}` in {other.path.name} may train through `{name}`"
+    return ""
 
 
 def _items(
@@ -122,7 +143,7 @@ def _require_no_backward_on_receipt(module: ParsedModule) -> None:
             if any(map(_RECEIVES.fullmatch, called)) and all(
                 _RECEIVES.fullmatch(n) or _KEEPS_GRAPH.fullmatch(n) for n in called
             ):
-                raise Declined("the receiver calls `backward` on it")
+                raise Declined(f"the receiver calls `backward` on `{module.code(subject).splitlines()[0]}`")
 
 
 def _calls_behind(module: ParsedModule, node: cst.CSTNode, seen: set[str]) -> Iterator[str]:

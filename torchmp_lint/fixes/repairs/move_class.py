@@ -12,16 +12,18 @@ from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import self_name, super_init_call
-from torchmp_lint.fixes.syntax.captures import are_settled, bind
+from torchmp_lint.fixes.syntax.captures import bind
+from torchmp_lint.fixes.syntax.early_binding import binding_risk
 from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.moving import Move, definition_at
-from torchmp_lint.fixes.syntax.tree import find, last_name, methods, parameters
+from torchmp_lint.fixes.syntax.observers import Observers
+from torchmp_lint.fixes.syntax.tree import dotted, find, last_name, methods, parameters
 
 _TAKE_NO_ARGUMENTS = re.compile(r"object|abc\.ABC|torch\.utils\.data\.(dataset\.)?(Iterable)?Dataset")
 # Attributes of the usual bases, which a captured variable of the same name must not overwrite.
 _INHERITED = ("name", "pid", "daemon", "training", "root", "transform", "data", "dataset", "type", "device")
-_BUILDS_ITS_OWN = re.compile(
-    r"__slots__|__new__|__[gs]etstate__|__reduce__|__class__\(|type\(\w+\)\(|@classmethod"
+_BUILDS_ITS_OWN = frozenset(
+    {"__slots__", "__new__", "__getstate__", "__setstate__", "__reduce__", "classmethod", "__dict__", "vars"}
 )
 
 
@@ -33,8 +35,12 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     name = definition.name.value if move.is_name_free(definition) else move.other_name()
     move.inside += [module.replace(node, name) for node in (definition.name, *move.own_uses)]
     arguments = [f"{captured}={captured}" for captured in move.found.values]
+    observers = Observers(draft, finding)
+    if name != definition.name.value:
+        move.doubt(observers.renaming_risk(classes=True))
     if arguments:
         _keep_on_instance(move, definition)
+        move.doubt(observers.copying_risk(module, move.found.values))
 
     edits: list[Edit] = []
     if is_bound_once:
@@ -42,16 +48,11 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
             edits += _construct_at(move, use, name, arguments)
     else:
         if arguments and not all(map(module.is_callee, uses)):
-            raise Declined("the name would no longer be a class")
-        move.safe &= are_settled(module, move.found, definition)
+            raise Declined(f"`{definition.name.value}` would no longer be a class")
+        move.doubt(binding_risk(module, move.found.values, definition))
         move.in_place, edits = bind(module, definition, name, arguments)
     edits += move.edits()
-    yield Repair(
-        edits,
-        "" if move.safe else "what it captures may change afterwards",
-        follow_ups=("TMP202", "TMP203"),
-        alone=True,
-    )
+    yield Repair(edits, move.risk, follow_ups=("TMP202", "TMP203"), alone=True)
 
 
 def _construct_at(move: Move, use: cst.Name, name: str, arguments: list[str]) -> list[Edit]:
@@ -63,13 +64,13 @@ def _construct_at(move: Move, use: cst.Name, name: str, arguments: list[str]) ->
     if any(
         module.owner(key, use) is not module.owner(key, found[0]) for key, found in move.found.values.items()
     ):
-        raise Declined("a captured variable is shadowed where the class is used")
-    move.safe &= are_settled(module, move.found, use)
+        raise Declined(f"what `{use.value}` captures is shadowed where the class is used")
+    move.doubt(binding_risk(module, move.found.values, use))
     if isinstance(parent, cst.Call):
         return [module.replace(use, name), *layout.add_arguments(module, parent, arguments)]
     if not isinstance(parent, cst.Return):
         raise Declined("the class is used in a way that a `partial` may not stand in for")
-    move.safe = False
+    move.doubt(f"callers now get a `partial` in place of the class `{use.value}`")
     value, edits = bind(module, use, name, arguments)
     return [*edits, module.replace(use, value)]
 
@@ -78,15 +79,22 @@ def _keep_on_instance(move: Move, definition: cst.ClassDef) -> None:
     module = move.module
     if (
         definition.decorators
-        or _BUILDS_ITS_OWN.search(module.code(definition))
+        or any(name.value in _BUILDS_ITS_OWN for name in find(definition, cst.Name))
+        or any(
+            last_name(call.func) in ("__class__", "type") and dotted(call.func) != "type"
+            for call in find(definition, cst.Call)
+        )
         or any(map(module.is_callee, move.own_uses))
     ):
-        raise Declined("its instances are not all made by its own `__init__`")
+        raise Declined(
+            f"`{next(iter(move.found.values))}` cannot be kept on instances that the class makes itself"
+        )
     init = methods(definition).get("__init__")
     bases = [module.qualified(base.value) for base in definition.bases]
     is_plain = all(map(_TAKE_NO_ARGUMENTS.fullmatch, bases))
     # Another base may have an attribute of that name, and a `Module` registers what it is given.
-    move.safe &= is_plain
+    if not is_plain:
+        move.doubt(f"`{next(iter(move.found.values))}` becomes an attribute, which a base class may also use")
     attributes = {attribute.attr.value for attribute in find(definition, cst.Attribute)} | set(
         methods(definition)
     )

@@ -11,17 +11,20 @@ from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
 from torchmp_lint.fixes.repairs.wrap_decorator import is_decorators_wrapper
 from torchmp_lint.fixes.syntax import layout
-from torchmp_lint.fixes.syntax.captures import are_settled, bind, binds_by_position, require_no_name_asked
+from torchmp_lint.fixes.syntax.captures import bind, binds_by_position
+from torchmp_lint.fixes.syntax.changes import is_immutable
+from torchmp_lint.fixes.syntax.early_binding import binding_risk, calling_risk
 from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.moving import Move, definition_at, has_plain_decorators
+from torchmp_lint.fixes.syntax.observers import Observers, default_risk
 from torchmp_lint.fixes.syntax.passing import Passing, ways_to_pass
-from torchmp_lint.fixes.syntax.tree import dotted, is_constant, parameters
+from torchmp_lint.fixes.syntax.tree import Function, dotted, find, is_constant, parameters, walk
 
 
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     module, function = definition_at(draft, finding, cst.FunctionDef)
     if is_decorators_wrapper(draft, module, function):
-        raise Declined("the wrapped function could no longer be found by its name")
+        raise Declined(f"`{function.name.value}` takes the place of the function that it wraps")
     for passing in ways_to_pass(draft, module, function, Move(draft, module, function).found):
         yield _repair(finding, Move(draft, module, function), function, passing)
 
@@ -30,8 +33,9 @@ def _repair(finding: Finding, move: Move, function: cst.FunctionDef, passing: Pa
     draft, module, passed = move.draft, move.module, passing.parameters
     uses = move.outside_uses()
     move.inside += passing.edits
-    move.safe &= passing.safe
-    defaults = _unbind_defaults(move, function)
+    move.doubt(passing.risk)
+    observers = Observers(draft, finding)
+    defaults = _unbind_defaults(move, function, uses)
     if passed or defaults:
         if not has_plain_decorators(function) or any(
             module.is_within(use, decorator)
@@ -39,14 +43,19 @@ def _repair(finding: Finding, move: Move, function: cst.FunctionDef, passing: Pa
             for use in found
             for decorator in function.decorators
         ):
-            raise Declined("its decorator would have to pass the new arguments on")
+            raise Declined(f"its decorator would have to pass `{next(iter(passed | defaults))}` on")
         if not all(map(module.is_callee, move.own_uses)) or (defaults and move.own_uses):
-            raise Declined("it hands itself on")
-        require_no_name_asked(draft, finding)
-    by_position = binds_by_position(module, function, passed.values(), uses)
+            raise Declined(f"`{function.name.value}` hands itself on")
+        for use in uses:
+            move.doubt(observers.partial_risk(module, use, move.found.values))
+    by_position = (bool(passed) and observers.reads_signatures) or binds_by_position(
+        module, function, passed.values(), uses
+    )
     if passed:
         extend = layout.add_leading_parameters if by_position else layout.add_keyword_parameters
-        move.inside.append(extend(module, function, list(passed)))
+        move.inside.append(
+            extend(module, function, [_declared(module, function, *item) for item in passed.items()])
+        )
     arguments = [value if by_position else f"{name}={value}" for name, value in passed.items()]
     arguments += [f"{name}={value}" for name, value in defaults.items()]
 
@@ -62,27 +71,50 @@ def _repair(finding: Finding, move: Move, function: cst.FunctionDef, passing: Pa
         not arguments or (len(values) <= 1 and is_near and is_direct and not defaults)
     )
     name = function.name.value if at_uses and move.is_name_free(function) else move.other_name()
+    if name != function.name.value:
+        move.doubt(observers.renaming_risk())
+    # A generator, or a function made inside, reads the variables after the call has returned.
+    reads_later = function.asynchronous or any(
+        isinstance(n, (cst.Yield, cst.GeneratorExp, Function)) for n in walk(function.body)
+    )
     edits: list[Edit] = []
     if at_uses:
         for use in uses:
-            move.safe &= module.is_callee(use) or are_settled(module, move.found, use)
+            risk = calling_risk if module.is_callee(use) and not reads_later else binding_risk
+            move.doubt(risk(module, move.found.values, use))
             edits += _pass_at(module, use, name, arguments)
     else:
-        move.safe &= are_settled(module, move.found, function)
+        move.doubt(binding_risk(module, move.found.values, function))
         move.in_place, edits = bind(module, function, name, arguments)
     for use in move.own_uses:
         move.inside += _pass_at(module, use, name, [key if by_position else f"{key}={key}" for key in passed])
     move.inside.append(module.replace(function.name, name))
     edits += move.edits()
-    return Repair(
-        edits,
-        "" if move.safe else "what it captures may change afterwards",
-        follow_ups=("TMP202", "TMP203"),
-        alone=True,
-    )
+    return Repair(edits, move.risk, follow_ups=("TMP202", "TMP203"), alone=True)
 
 
-def _unbind_defaults(move: Move, function: cst.FunctionDef) -> dict[str, str]:
+def _declared(module: ParsedModule, function: cst.FunctionDef, name: str, value: str) -> str:
+    """A new parameter, with the annotation of its variable if the function has annotations."""
+    if find(function, cst.Annotation, into_functions=False):
+        for binding in module.occurrences(value, module.owner(value, function)):
+            holder = module.parents[binding]
+            if (
+                isinstance(holder, cst.Param | cst.AnnAssign)
+                and holder.annotation
+                and module.is_stored(binding)
+            ):
+                places = [b for n in module.variables(holder.annotation) for b in module.bindings(n)]
+                top = module.start(module.top_statement(function))
+                is_known = all(
+                    module.end(module.top_statement(b)) <= top and not module.enclosing(b, cst.If)
+                    for b in places
+                )
+                if is_known and not (isinstance(holder, cst.Param) and holder.star in ("*", "**")):
+                    return f"{name}: {module.code(holder.annotation.annotation)}"
+    return name
+
+
+def _unbind_defaults(move: Move, function: cst.FunctionDef, uses: list[cst.Name]) -> dict[str, str]:
     """A default that is computed in the function around is passed from there instead."""
     module, defaults = move.module, {}
     every = parameters(function)
@@ -90,16 +122,24 @@ def _unbind_defaults(move: Move, function: cst.FunctionDef) -> dict[str, str]:
         if param.default is None or is_constant(param.default):
             continue
         names = module.variables(param.default)
-        if dotted(param.default) and all(module.is_global(n) and len(module.bindings(n)) <= 1 for n in names):
+        if dotted(param.default) and all(
+            module.is_global(n)
+            and (
+                module.qualified(n)
+                or module.definition(n)
+                or (module.only_value(n) and is_immutable(module, n))
+            )
+            for n in names
+        ):
             continue
         if param in function.params.posonly_params or any(
             p.default and p.name.value not in defaults for p in every[:index]
         ):
-            raise Declined("the default cannot be taken out")
+            raise Declined(f"the default of `{param.name.value}` cannot be taken out")
         defaults[param.name.value] = module.code(param.default)
         start = module.end(param.annotation.annotation if param.annotation else param.name)
         move.inside.append(module.splice(start, module.end(param.default), ""))
-        move.safe &= dotted(param.default) == param.name.value
+        move.doubt(default_risk(module, function, param, list(uses)))
     return defaults
 
 

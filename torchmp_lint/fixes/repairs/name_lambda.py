@@ -2,131 +2,148 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Edit, Repair
+from torchmp_lint.fixes.edits import Declined, Edit, Repair, Unsuited
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.captures import (
     Captures,
-    are_settled,
     bind,
     binds_by_position,
     captures,
     drop_spent_imports,
     import_line,
+    reads_of_own_dict,
     require_movable,
-    require_no_name_asked,
 )
+from torchmp_lint.fixes.syntax.early_binding import binding_risk, first_risk
+from torchmp_lint.fixes.syntax.forwarding import forwarded
 from torchmp_lint.fixes.syntax.linking import new_global
-from torchmp_lint.fixes.syntax.module import ParsedModule, snake_case
+from torchmp_lint.fixes.syntax.module import ParsedModule
+from torchmp_lint.fixes.syntax.naming import lambda_names
+from torchmp_lint.fixes.syntax.observers import Observers, default_risk
 from torchmp_lint.fixes.syntax.passing import Passing, ways_to_pass
-from torchmp_lint.fixes.syntax.tree import (
-    children,
-    dotted,
-    find,
-    is_constant,
-    last_name,
-    only_statement,
-    parameters,
-    string_value,
-)
+from torchmp_lint.fixes.syntax.tree import children, find, is_constant, only_statement, parameters
 
-_NAME_FOR_KEYWORD = {
-    "collate_fn": "collate",
-    "worker_init_fn": "init_worker",
-    "initializer": "init_worker",
-    "target": "run_worker",
-    "lr_lambda": "lr_factor",
-}
-_NAME_FOR_CALL = {
-    "spawn": "run_worker",
-    "start_processes": "run_worker",
-    "Process": "run_worker",
-    "LambdaLR": "lr_factor",
-}
-_TASK = re.compile(r"(star|i)?map(_async|_unordered)?|apply(_async)?|submit|put|send")
+_FOLLOW_UPS = ("TMP202", "TMP203")
 
 
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     module, function = draft.at(finding.location, cst.Lambda)
+    if reads_of_own_dict(module, function):
+        raise Unsuited("it is the factory of a dict that it reads")
     require_movable(module, function)
     if find(function.body, cst.Yield):
-        raise Declined("it is a generator")
-    found = captures(module, function, [function.body])
+        raise Declined("the lambda is a generator")
+    found, observers = captures(module, function, [function.body]), Observers(draft, finding)
     for passing in ways_to_pass(draft, module, function, found):
-        rewrite = _Rewrite(draft, module, function, found, passing)
-        repair = rewrite.repair()
-        if rewrite.bound:
-            require_no_name_asked(draft, finding)
-        yield repair
+        rewrite = _Rewrite(draft, module, function, found, passing, observers)
+        yield from rewrite.forward()
+        claimed, shared = set(module.claimed), dict(module.shared)
+        yield rewrite.define()
+        # The next candidate is asked for, so this one's name is free again.
+        module.claimed, module.shared = claimed, shared
 
 
 class _Rewrite:
     def __init__(
-        self, draft: Draft, module: ParsedModule, function: cst.Lambda, found: Captures, passing: Passing
+        self,
+        draft: Draft,
+        module: ParsedModule,
+        function: cst.Lambda,
+        found: Captures,
+        passing: Passing,
+        observers: Observers,
     ) -> None:
         self.draft, self.module, self.function, self.found = draft, module, function, found
-        self.safe = are_settled(module, found, function) and passing.safe
+        self.observers = observers
+        self.risks = [binding_risk(module, found.values, function), passing.risk]
         self.bound = dict(passing.parameters)
         self.body_edits = passing.edits
+        self.written = self._own_parameters()
+        if self.bound:
+            self.risks.append(observers.partial_risk(module, function, found.values))
+        self.risk = first_risk([*self.risks, observers.renaming_risk()])
+        self.by_position = bool(self.bound) and (
+            observers.reads_signatures or binds_by_position(module, function, self.bound.values(), [function])
+        )
 
-    def repair(self) -> Repair:
+    def forward(self) -> Iterator[Repair]:
+        """Use the function that the lambda only passes its arguments to."""
         module, function = self.module, self.function
-        written = self._own_parameters()
-        if (
-            self.bound
-            and isinstance(module.scope(function), cst.ClassDef)
-            and not isinstance(module.parents[function], cst.Param | cst.Arg)
-        ):
-            raise Declined("a `partial` in a class body would not bind as a method")
-        by_position = binds_by_position(module, function, self.bound.values(), [function])
-        if by_position:
+        if self.by_position or self.body_edits or layout.comments_in(function) or self._own_name():
+            return
+        target = forwarded(self.draft, module, function, self.bound)
+        if target is None or isinstance(module.scope(function), cst.ClassDef):
+            return
+        if self.observers.tells_callables_apart(module, function):
+            return
+        yield Repair(self._replace(*target), self.risk, _FOLLOW_UPS)
+
+    def define(self) -> Repair:
+        module, function, written = self.module, self.function, self.written
+        if self.by_position:
             written = [*self.bound, *written]
         elif self.bound:
             has_star = any(text.startswith("*") for text in written)
             written += ["*"] * (not has_star and any("=" in text for text in written)) + list(self.bound)
-        arguments = [value if by_position else f"{name}={value}" for name, value in self.bound.items()]
+        arguments = [value if self.by_position else f"{name}={value}" for name, value in self.bound.items()]
 
         indent = module.tree.default_indent
         body = layout.code_at_indent(module, function.body, indent, self.body_edits)
         if "\n" in body and not _is_bracketed(module, function.body):
             body = f"({body})"
         lines = [import_line(module, uses[0]) for uses in self.found.imports.values()]
-        lines += [""] * bool(lines) + [f"return {body}"]
-        block = "\n".join(line and indent + line for line in lines)
+        # The parentheses around a lambda stay, with their comments.
+        comments = layout.comments_in(function.with_changes(body=cst.Ellipsis(), lpar=(), rpar=()))
+        lines += [""] * bool(lines) + [*comments, f"return {body}"]
+        code = f"({', '.join(written)}):\n" + "\n".join(line and indent + line for line in lines)
 
-        line = module.top_statement(function)
-        statement = only_statement(line)
-        if isinstance(statement, cst.Assign) and statement.value is function and not self.bound:
+        if own_name := self._own_name():
+            return Repair(self._in_place(module.top_statement(function), f"def {own_name}{code}"), self.risk)
+        name, edits = self._definition(code)
+        edits = [*edits, *self._replace(name, arguments), *drop_spent_imports(module, self.found, [function])]
+        return Repair(edits, self.risk, _FOLLOW_UPS)
+
+    def _own_name(self) -> str:
+        """The `f` of a module-level `f = lambda: ...` that can become `def f`."""
+        statement = only_statement(self.module.top_statement(self.function))
+        if isinstance(statement, cst.Assign) and statement.value is self.function and not self.bound:
             target, *others = (target.target for target in statement.targets)
-            if isinstance(target, cst.Name) and not others and len(module.bindings(target)) == 1:
-                return Repair(
-                    self._in_place(line, f"def {target.value}({', '.join(written)}):\n{block}"),
-                    "" if self.safe else "what it captures may change afterwards",
-                )
+            if isinstance(target, cst.Name) and not others and len(self.module.bindings(target)) == 1:
+                return target.value
+        return ""
 
-        name = new_global(self.draft, module, list(_wishes(module, function)))
+    def _definition(self, code: str) -> tuple[str, list[Edit]]:
+        """A function with this code above the lambda: one that is there or planned, or else a new one."""
+        module = self.module
+        top = layout.top_of(module, module.top_statement(self.function))
+        for other in module.tree.body:
+            if (
+                isinstance(other, cst.FunctionDef)
+                and module.start(other) < top
+                and module.code(other) == f"def {other.name.value}{code}"
+                and module.definition(other.name) is other
+                and module.owner(other.name.value, self.function) is module.tree
+            ):
+                return other.name.value, []
+        if code not in module.shared or module.shared[code][1][0].start > top:
+            name = new_global(self.draft, module, lambda_names(module, self.function))
+            # The blank lines are an edit of their own, so that several new functions ask for them once.
+            texts = [layout.blank_lines_missing_above(module, top), f"def {name}{code}\n\n\n"]
+            module.shared[code] = name, [module.insert(top, text) for text in texts]
+        return module.shared[code]
+
+    def _replace(self, name: str, arguments: list[str]) -> list[Edit]:
+        module, function = self.module, self.function
         value, edits = bind(module, function, name, arguments)
-        edits.append(
-            layout.insert_definition(module, function, f"def {name}({', '.join(written)}):\n{block}\n")
-        )
-        start, end = module.span(function)
-        edits.append(
-            module.replace(function, value)
-            if "\n" in module.text[start:end]
-            else module.splice(start, end, value)
-        )
-        edits += drop_spent_imports(module, self.found, [function])
-        return Repair(
-            edits,
-            "" if self.safe else "what it captures may change afterwards",
-            follow_ups=("TMP202", "TMP203"),
-        )
+        if "\n" in module.code(function):
+            return [*edits, module.replace(function, value)]
+        return [*edits, module.splice(*module.span(function), value)]
 
     def _in_place(self, line: cst.CSTNode, definition: str) -> list[Edit]:
         module = self.module
@@ -152,10 +169,9 @@ class _Rewrite:
                 if item in self.function.params.posonly_params or any(
                     p.default is None or is_constant(p.default) for p in later
                 ):
-                    raise Declined("binding the default would shift the other parameters")
+                    raise Declined(f"binding `{item.name.value}` would shift the other parameters")
                 self.bound[item.name.value] = module.code(item.default)
-                # `k=k` is the idiom for capturing; any other default may be meant for callers to override.
-                self.safe &= dotted(item.default) == item.name.value
+                self.risks.append(default_risk(module, self.function, item, [self.function]))
         return written[:-1] if written[-1:] == ["*"] else written
 
 
@@ -166,52 +182,3 @@ def _is_bracketed(module: ParsedModule, body: cst.BaseExpression) -> bool:
     except cst.ParserSyntaxError:
         return False
     return True
-
-
-def _wishes(module: ParsedModule, function: cst.Lambda) -> Iterator[str]:
-    """Names for the function, taken from what it is used as."""
-    role = snake_case(_role(module, function)) or "apply"
-    outer = module.enclosing(function, cst.ClassDef) or module.enclosing(function, cst.FunctionDef)
-    yield role
-    if not role.endswith(("_fn", "step")):
-        yield f"{role}_fn"
-    if outer is not None:
-        yield f"{re.sub('^(make|build|get|create)_', '', snake_case(outer.name.value))}_{role}"
-
-
-def _role(module: ParsedModule, function: cst.Lambda) -> str:
-    form = "{}"
-    for node in module.ancestors(function):
-        if isinstance(node, cst.Arg) and node.keyword:
-            return form.format(_NAME_FOR_KEYWORD.get(node.keyword.value, node.keyword.value))
-        if isinstance(node, cst.Call) and form == "{}":
-            if last_name(node) in _NAME_FOR_CALL:
-                return _NAME_FOR_CALL[last_name(node)]
-            if last_name(node) == "defaultdict":
-                form = "default_{}"
-            elif _TASK.fullmatch(last_name(node)):
-                form = "compute_{}"
-            elif last_name(node) in ("append", "Lambda", "Compose"):
-                form = "{}_step"
-            else:
-                return f"{snake_case(last_name(node))}_fn"
-        elif isinstance(node, cst.List | cst.Tuple) and form == "{}":
-            form = "{}_step"
-        elif isinstance(node, cst.DictElement) and (key := string_value(node.key)):
-            return form.format(_NAME_FOR_KEYWORD.get(key, key))
-        elif isinstance(node, cst.Param):
-            return f"default_{node.name.value}"
-        elif isinstance(node, cst.Assign | cst.AnnAssign):
-            target = node.targets[0].target if isinstance(node, cst.Assign) else node.target
-            keys = (string_value(text) for text in find(target, cst.SimpleString))
-            word = next(keys, None) or last_name(
-                target.value if isinstance(target, cst.Subscript) else target
-            )
-            return form.format(_NAME_FOR_KEYWORD.get(word, word.strip("_")) or "value")
-        elif isinstance(node, cst.Return) and (outer := module.enclosing(node, cst.FunctionDef)):
-            return form.format(re.sub("^_*(make|build|get|create)_", "", outer.name.value))
-        elif isinstance(node, cst.BaseStatement):
-            break
-    return {"{}": "apply", "compute_{}": "run_task", "{}_step": "transform_step"}.get(form) or form.format(
-        "value"
-    )

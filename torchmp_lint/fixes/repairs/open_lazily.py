@@ -1,243 +1,317 @@
-"""Make a handle that `__init__` opens a property: each process opens its own, and pickling leaves it out."""
+"""Make a handle that `__init__` opens a property: each process opens its own, and pickling leaves it out.
+
+Its path and options are still computed where they were, and kept in private attributes.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Edit, Repair
+from torchmp_lint.fixes.edits import Declined, Edit, Repair, Unsuited, apply
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import (
     accesses,
-    holder_class,
     is_on_self,
-    is_set_by_base,
     is_set_on_class,
+    method_of,
     self_name,
     sole_assignment,
     subclasses,
 )
-from torchmp_lint.fixes.syntax.flow import is_always_bound
-from torchmp_lint.fixes.syntax.handles import (
-    OPENERS,
-    STREAMS,
-    getstate,
-    is_read_only,
-    require_default_pickling,
-)
+from torchmp_lint.fixes.syntax.changes import attribute_stores
+from torchmp_lint.fixes.syntax.flow import loops_around
+from torchmp_lint.fixes.syntax.handles import STREAMS, getstate, require_default_pickling
 from torchmp_lint.fixes.syntax.imports import reference
+from torchmp_lint.fixes.syntax.linking import lineage
 from torchmp_lint.fixes.syntax.module import ParsedModule
+from torchmp_lint.fixes.syntax.openings import Handle, Opening, handles_of, inputs, source
 from torchmp_lint.fixes.syntax.tree import (
     dotted,
     find,
-    is_main_guard,
+    is_constant,
+    is_none,
     last_name,
-    receiver,
+    methods,
     string_value,
 )
 
-
-@dataclass
-class _Handle:
-    target: cst.Attribute
-    value: cst.BaseExpression
-    opener: str
-    parent: _Handle | None = None
-    """The handle that this one is taken from, as a transaction is from its environment."""
-    edits: list[Edit] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.target.attr.value
-
-    @property
-    def slot(self) -> str:
-        return f"{self.name}_handle" if self.name.startswith("_") else f"_{self.name}"
+_CLOSING = ("__del__", "__exit__", "close")
+_SQL_SETUP = frozenset({"create", "insert", "pragma", "attach"})
 
 
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
-    module, call = draft.at(finding.location, cst.Call)
-    assignment = module.enclosing(call, cst.Assign)
-    target = assignment.targets[0].target if assignment else None
-    if not isinstance(target, cst.Attribute):
-        raise Declined("the handle is not assigned to an attribute where it is opened")
-    definition, init = holder_class(module, target)
-    if init.name.value != "__init__":
-        raise Declined("it is not opened in `__init__`")
-    require_default_pickling(draft, module, definition)
+    module, opened = draft.expression_at(finding.location)
+    definition, init = method_of(module, opened) or (None, None)
+    if definition is None or init is None or init.name.value != "__init__":
+        raise Unsuited("it is not opened in `__init__`")
     places = (other.location for other in draft.findings if other.location.path == module.path)
-    handles = _handles(module, init, set(map(module.document.offset, places)))
-    if not any(handle.target is target for handle in handles):
-        raise Declined("it cannot be opened again")
-    for handle in handles:
-        _require_plain_use(draft, module, definition, init, handle)
+    handles = handles_of(module, init, set(map(module.document.offset, places)))
+    own = [h for h in handles if any(module.is_within(opened, each.item) for each in h.openings)]
+    if not own:
+        raise Declined(f"`{module.code(opened).splitlines()[0]}` cannot be opened again to the same effect")
+    require_default_pickling(draft, module, definition)
 
-    this = self_name(init)
-    getpid, edits = reference(module, "os.getpid", definition)
-    taken = {attribute.attr.value for attribute in find(definition, cst.Attribute)}
-    members = []
-    for handle in handles:
-        if {handle.slot, f"{handle.slot}_pid"} & taken:
-            raise Declined("the private names are taken")
-        line = layout.statement_of(module, handle.target)
-        lines = [
-            *_keep_arguments(module, definition, handle, taken),
-            f"{this}.{handle.slot} = {this}.{handle.slot}_pid = None",
-        ]
-        edits.append(
-            module.splice(
-                *module.span(sole_assignment(module, handle.target)[0]),
-                f"\n{layout.indent_of(module, line)}".join(lines),
-            )
-        )
-        members += ["", *_property(module, init, handle, getpid)]
+    rewrite = _Rewrite(draft, module, definition, init, handles)
+    members = [line for handle in handles for line in ("", *rewrite.make_property(handle))]
     members += ["", *getstate(module, [handle.slot for handle in handles])]
     yield Repair(
-        [*edits, layout.insert_below(module, init, members)],
-        f"`{dotted(target)}` is now opened at its first use",
+        [*rewrite.edits(), layout.insert_below(module, init, members)],
+        f"`{own[0].held}` is now opened at its first use, so a missing file is noticed only then",
         alone=True,
     )
 
 
-def _handles(module: ParsedModule, init: cst.FunctionDef, reported: set[int]) -> list[_Handle]:
-    """All of them, since one `__getstate__` has to leave them all out."""
-    handles: list[_Handle] = []
-    for target in find(init.body, cst.Attribute, into_functions=False):
-        value = module.assigned_value(target) if is_on_self(module, target) else None
-        if value is None:
-            continue
-        source = _source(value)
-        opener = module.qualified(source.func) if isinstance(source, cst.Call) else ""
-        parent = next((h for h in handles if dotted(source) == dotted(h.target)), None)
-        if (
-            isinstance(source, cst.Call)
-            and opener in OPENERS
-            and (source is value or _is_derived(value, opener))
-        ):
-            # `np.load` gives an archive or a plain array, and only the analysis can tell which.
-            if is_read_only(source, opener) and (opener != "numpy.load" or module.start(source) in reported):
-                handles.append(_Handle(target, value, opener))
-        elif parent is not None and _is_derived(value, parent.opener):
-            handles.append(_Handle(target, value, parent.opener, parent))
-    return handles
+class _Rewrite:
+    def __init__(
+        self,
+        draft: Draft,
+        module: ParsedModule,
+        definition: cst.ClassDef,
+        init: cst.FunctionDef,
+        handles: list[Handle],
+    ) -> None:
+        self.draft, self.module, self.definition, self.init = draft, module, definition, init
+        self.this, self.unit = self_name(init), module.tree.default_indent
+        self.family = [*lineage(draft, module, definition), *subclasses(draft, definition)]
+        self.taken = {a.attr.value for _, relative in self.family for a in find(relative, cst.Attribute)}
+        self.taken |= {name for _, relative in self.family for name in methods(relative)}
+        self.getpid, self._edits = reference(module, "os.getpid", definition)
+        self.renames = [
+            module.replace(use, f"{self.this}.{handle.name}")
+            for handle in handles
+            if handle.is_local
+            for use in module.occurrences(handle.name, init)
+            if not module.is_stored(use)
+        ]
+        """A local that other handles are taken from becomes a property too."""
 
+    def edits(self) -> list[Edit]:
+        return [*self._edits, *(r for r in self.renames if not any(map(r.overlaps, self._edits)))]
 
-def _source(value: cst.BaseExpression) -> cst.BaseExpression:
-    """The `a` of `a.begin()`, `a.cursor()` and `a["key"]`."""
-    while True:
-        if isinstance(value, cst.Subscript):
-            value = value.value
-        elif last_name(value) in ("begin", "cursor") and (subject := receiver(value)):
-            value = subject
+    def make_property(self, handle: Handle) -> list[str]:
+        """Its lines. Also rewrites the places that opened and closed the handle."""
+        self._require_plain_use(handle)
+        this, unit, slot = self.this, self.unit, f"{self.this}.{handle.slot}"
+        blanks = self._other_stores(handle)
+        if handle.is_collection:
+            opening, guard = self._keep_paths(handle, blanks), ""
         else:
-            return value
+            opening, guard = self._keep_inputs(handle, blanks)
+        self._close_without_opening(handle)
+        body = [f"{slot} = {opening}", f"{slot}_pid = {self.getpid}()"]
+        if handle.opener.startswith("lmdb.") and handle.parent is None:
+            if handle.is_collection or source(handle.openings[0].value) is not handle.openings[0].value:
+                raise Declined(
+                    f"a forked child could not close its copy of the environment in `{handle.held}`"
+                )
+            # lmdb refuses to open an environment that the process has inherited through a fork.
+            body[:0] = [f"if {slot} is not None:", f"{unit}{slot}.close()"]
+        return [
+            "@property",
+            f"def {handle.name}({this}):",
+            f"{unit}if {guard}{slot}_pid != {self.getpid}():  # each process opens its own",
+            *(unit * 2 + line for line in body),
+            f"{unit}return {slot}",
+        ]
 
+    def _private(self, handle: Handle, word: str) -> str:
+        name = f"{handle.slot}_{word}"
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        return f"{self.this}.{name}"
 
-def _is_derived(value: cst.BaseExpression, opener: str) -> bool:
-    """Whether it is a handle too, and not data that was read."""
-    if not isinstance(value, cst.Subscript):
-        return isinstance(value, cst.Call)
-    key = value.slice[0].slice
-    is_name = isinstance(key, cst.Index) and isinstance(key.value, cst.BaseString | cst.Name)
-    return opener == "h5py.File" and len(value.slice) == 1 and is_name
+    def _code(self, node: cst.CSTNode, swaps: dict[cst.BaseExpression, str] | None = None) -> str:
+        """Its text, with some of its parts replaced."""
+        start, end = self.module.span(node)
+        edits = [self.module.splice(*self.module.span(part), text) for part, text in (swaps or {}).items()]
+        edits += [r for r in self.renames if start <= r.start < end and not any(map(r.overlaps, edits))]
+        return apply(self.module.text, edits, start, end)
 
+    def _path(self, node: cst.BaseExpression) -> str:
+        """A relative path would lead elsewhere once the program has changed its folder."""
+        if not self.draft.search(r"chdir\("):
+            return self._code(node)
+        absolute, edits = reference(self.module, "os.path.abspath", self.definition)
+        self._edits += edits
+        return f"{absolute}({self._code(node)})"
 
-def _require_plain_use(
-    draft: Draft, module: ParsedModule, definition: cst.ClassDef, init: cst.FunctionDef, handle: _Handle
-) -> None:
-    uses = [use for use in accesses(module, definition, handle.name) if use is not handle.target]
-    inherited = (
-        owner.is_stored(a)
-        for owner, sub in subclasses(draft, definition)
-        for a in accesses(owner, sub, handle.name)
-    )
-    if any(map(module.is_stored, uses)) or any(inherited) or is_set_on_class(module, definition, handle.name):
-        raise Declined("it is assigned more than once")
-    if is_set_by_base(draft, module, definition, handle.name):
-        raise Declined("a base class sets it")
-    if module.parents[layout.statement_of(module, handle.target)] is not init.body:
-        raise Declined("it is opened only on some paths")
-    called = {last_name(module.parents[use]) for use in uses if not module.is_within(use, init)}
-    if handle.opener in STREAMS and "seek" not in called:
-        raise Declined("the stream is read in order, and would start again in each process")
-    is_set_up = any(
-        re.search(r"(?i)\b(create|insert|pragma|attach)\s", string_value(text) or "")
-        for text in find(init, cst.SimpleString)
-    )
-    if handle.opener == "sqlite3.connect" and is_set_up:
-        raise Declined("the connection is set up after it is opened")
-    if any(
-        isinstance(parent := module.parents[use], cst.Attribute) and module.is_stored(parent) for use in uses
-    ):
-        raise Declined("the handle is set up after it is opened")
+    def _set_up(self, handle: Handle, target: cst.CSTNode, lines: list[str]) -> None:
+        """In place of an assignment to the handle."""
+        module, slot = self.module, f"{self.this}.{handle.slot}"
+        gap = f"\n{layout.indent_of(module, layout.statement_of(module, target))}"
+        text = gap.join([*lines, f"{slot} = {slot}_pid = None"])
+        self._edits.append(module.splice(*module.span(sole_assignment(module, target)[0]), text))
 
+    def _keep_inputs(self, handle: Handle, blanks: list[cst.Attribute]) -> tuple[str, str]:
+        """The expression that opens it, and a test for the instances that have one."""
+        every = [inputs(opening.value) for opening in handle.openings]
+        shapes = {
+            self._code(opening.value, {node: "_" for _, node in found})
+            for opening, found in zip(handle.openings, every, strict=True)
+        }
+        if len(shapes) > 1:
+            raise Declined(f"`{handle.held}` is opened in different ways")
+        kept = {
+            index: self._private(handle, word)
+            for index, (word, node) in enumerate(every[0])
+            if word == "path"
+            or (blanks and index == 0)
+            or not all(is_constant(found[index][1]) and found[index][1].deep_equals(node) for found in every)
+        }
+        for opening, found in zip(handle.openings, every, strict=True):
+            values = [self._path(node) if word == "path" else self._code(node) for word, node in found]
+            self._set_up(handle, opening.target, [f"{kept[index]} = {values[index]}" for index in kept])
+        for blank in blanks:
+            if not kept or not is_none(self.module.assigned_value(blank)):
+                raise Declined(f"`{handle.held}` is also assigned something else")
+            self._set_up(handle, blank, [f"{kept[0]} = None"])
+        swaps = {every[0][index][1]: attribute for index, attribute in kept.items()}
+        return self._code(handle.openings[0].value, swaps), f"{kept[0]} is not None and " if blanks else ""
 
-def _keep_arguments(
-    module: ParsedModule, definition: cst.ClassDef, handle: _Handle, taken: set[str]
-) -> list[str]:
-    """The property needs the locals of `__init__`. Returns the lines that store those not yet stored."""
-    this, lines = dotted(handle.target.value), []
-    kept: dict[str, str | None] = {}
-    for name in module.variables(handle.value):
-        if name.value == this:
-            attribute = module.parents[name]
-            stores = list(filter(module.is_stored, accesses(module, definition, last_name(attribute))))
-            if not isinstance(attribute, cst.Attribute) or any(
-                module.start(s) > module.start(name) for s in stores
+    def _keep_paths(self, handle: Handle, blanks: list[cst.Attribute]) -> str:
+        """The expression that opens a list or dict of handles."""
+        module, first = self.module, handle.openings[0]
+        starts = [module.assigned_value(blank) for blank in blanks]
+        is_empty = all(isinstance(value, cst.List) and not value.elements for value in starts)
+        if len(handle.openings) > 1 or len(blanks) != first.is_appended or not is_empty:
+            raise Declined(f"`{handle.held}` is filled in more than one place")
+        found = inputs(first.item)
+        if handle.parent is not None:
+            return self._take_from_each(handle, first, found)
+        if not found or not all(is_constant(node) for _, node in found[1:]):
+            raise Declined(f"the items of `{handle.held}` differ in more than their paths")
+        paths, path = self._private(handle, "paths"), found[0][1]
+        item = self._code(first.item, {path: "path"})
+        if first.is_appended:
+            self._set_up(handle, blanks[0], [f"{paths} = []"])
+            self._edits += [
+                module.replace(first.target, paths),
+                module.replace(first.value, self._path(path)),
+            ]
+            filled = module.end((loops_around(module, first.value) or [first.value])[-1])
+            if any(
+                module.is_within(use, self.init) and module.start(use) < filled
+                for use in accesses(module, self.definition, handle.name)
+                if use not in (first.target, *blanks)
             ):
-                raise Declined("what it is opened with changes afterwards")
-        elif module.qualified(name) and not module.is_global(name):
-            raise Declined("it is opened through a local import")
-        elif not module.is_global(name) or any(
-            is_main_guard(module.top_statement(b)) for b in module.bindings(name)
-        ):
-            if name.value not in kept:
-                kept[name.value] = _stored_as(module, definition, name)
-            if kept[name.value] is None:
-                kept[name.value] = f"{handle.slot}_{name.value}" if name.value in taken else name.value
-                taken.add(name.value)
-                lines.append(f"{this}.{kept[name.value]} = {name.value}")
-            handle.edits.append(module.replace(name, f"{this}.{kept[name.value]}"))
-    return lines
+                raise Declined(f"`{handle.held}` is used while it is being filled")
+        else:
+            listed = self._code(first.value, {first.item: self._path(path)})
+            loop = first.value.for_in if isinstance(first.value, cst.ListComp) else None
+            if loop and listed == f"[{dotted(path)} for {dotted(path)} in {self._code(loop.iter)}]":
+                listed = f"list({self._code(loop.iter)})"
+            self._set_up(handle, first.target, [f"{paths} = {listed}"])
+        if isinstance(first.value, cst.DictComp):
+            return f"{{key: {item} for key, path in {paths}.items()}}"
+        return f"[{item} for path in {paths}]"
 
-
-def _stored_as(module: ParsedModule, definition: cst.ClassDef, name: cst.Name) -> str | None:
-    """The attribute that already holds a local, unchanged."""
-    for use in module.uses(name) if len(module.bindings(name)) == 1 else ():
-        assignment = module.parents[use]
-        target = assignment.targets[0].target if isinstance(assignment, cst.Assign) else None
+    def _take_from_each(
+        self, handle: Handle, first: Opening, keys: list[tuple[str, cst.BaseExpression]]
+    ) -> str:
+        module = self.module
+        kept = {node: self._private(handle, word) for word, node in keys if not is_constant(node)}
+        varies = any(
+            module.is_within(module.owner(n.value, n), first.value) for k in kept for n in module.variables(k)
+        )
+        loop = first.value.for_in if isinstance(first.value, cst.ListComp) else None
         if (
-            isinstance(target, cst.Attribute)
-            and is_on_self(module, target)
-            and module.start(use) < module.start(name)
+            varies
+            or loop is None
+            or loop.ifs
+            or loop.inner_for_in
+            or not (handle.parent and handle.parent.is_collection)
         ):
-            stores = list(filter(module.is_stored, accesses(module, definition, target.attr.value)))
-            if len(stores) == 1 and is_always_bound(module, stores, name):
-                return target.attr.value
-    return None
+            raise Declined(f"the items of `{handle.held}` cannot be taken again")
+        self._set_up(handle, first.target, [f"{name} = {self._code(node)}" for node, name in kept.items()])
+        return self._code(first.value, kept)
 
+    def _is_closing(self, node: cst.CSTNode) -> bool:
+        found = method_of(self.module, node)
+        return found is not None and found[1].name.value in _CLOSING
 
-def _property(module: ParsedModule, init: cst.FunctionDef, handle: _Handle, getpid: str) -> list[str]:
-    this, unit = self_name(init), module.tree.default_indent
-    slot = f"{this}.{handle.slot}"
-    opening = layout.code_at_indent(
-        module, handle.value, layout.indent_of(module, init) + unit * 2, handle.edits
-    )
-    body = [f"{slot} = {opening}", f"{slot}_pid = {getpid}()"]
-    if handle.opener.startswith("lmdb.") and handle.parent is None:
-        if _source(handle.value) is not handle.value:
-            raise Declined("the environment is not kept, so a forked child cannot close its copy")
-        # lmdb refuses to open an environment that the process has inherited through a fork.
-        body[:0] = [f"if {slot} is not None:", f"{unit}{slot}.close()"]
-    return [
-        "@property",
-        f"def {handle.name}({this}):",
-        f"{unit}if {slot}_pid != {getpid}():  # each process opens its own",
-        *(unit * 2 + line for line in body),
-        f"{unit}return {slot}",
-    ]
+    def _other_stores(self, handle: Handle) -> list[cst.Attribute]:
+        """The assignments in `__init__` that open nothing."""
+        module, targets = self.module, [opening.target for opening in handle.openings]
+        stores = [use for use in accesses(module, self.definition, handle.name) if module.is_stored(use)]
+        stores = [use for use in stores if use not in targets and not self._is_closing(use)]
+        if not all(module.is_within(store, self.init) for store in stores):
+            raise Declined(f"`{handle.held}` is assigned again outside `__init__`")
+        return stores
+
+    def _close_without_opening(self, handle: Handle) -> None:
+        """Clean-up, above all at exit, must not open what this process never used."""
+        module, slot = self.module, f"{self.this}.{handle.slot}"
+        for use in filter(self._is_closing, accesses(module, self.definition, handle.name)):
+            parent, line = module.parents[use], layout.statement_of(module, use)
+            branch = module.enclosing(use, cst.If)
+            is_tested = branch is not None and any(
+                dotted(a) == handle.held for a in find(branch.test, cst.Attribute)
+            )
+            if isinstance(parent, cst.For):
+                self._edits.append(module.replace(use, f"{slot} or ()"))
+            elif is_tested or module.is_stored(use):
+                self._edits.append(module.replace(use, slot))
+            elif last_name(parent) == "close" and module.code(line) == f"{handle.held}.close()":
+                indent = layout.indent_of(module, line) + self.unit
+                self._edits.append(
+                    module.splice(*module.span(line), f"if {slot} is not None:\n{indent}{slot}.close()")
+                )
+        for text in find(self.definition, cst.SimpleString):
+            call = module.enclosing(text, cst.Call)
+            if (
+                string_value(text) == handle.name
+                and self._is_closing(text)
+                and last_name(call) in ("hasattr", "getattr")
+            ):
+                self._edits.append(module.replace(text, module.quoted(handle.slot)))
+
+    def _require_plain_use(self, handle: Handle) -> None:
+        module, held, name = self.module, handle.held, handle.name
+        if {handle.slot, f"{handle.slot}_pid"} & self.taken or (handle.is_local and name in self.taken):
+            raise Declined(f"the names that `{held}` would need are taken")
+        uses: list[cst.BaseExpression] = [*accesses(module, self.definition, name)]
+        if handle.is_local:
+            uses = list(module.occurrences(name, self.init))
+            if sum(map(module.is_stored, uses)) > len(handle.openings) or len(handle.openings) > 1:
+                raise Declined(f"`{held}` is assigned more than once")
+        relatives = [relative for _, relative in self.family if relative is not self.definition]
+        if any(is_set_on_class(owner, relative, name) for owner, relative in self.family) or any(
+            not is_on_self(owner, store) or owner.enclosing(store, cst.ClassDef) in relatives
+            for owner, store in attribute_stores(self.draft, name)
+        ):
+            raise Declined(f"`{name}` is also assigned outside this class")
+        for opening in handle.openings:
+            if module.enclosing(opening.value, cst.Try) in find(self.init, cst.Try):
+                raise Declined(f"a failure to open `{held}` is handled, and would no longer happen there")
+            if loops_around(module, opening.target) and not opening.is_appended:
+                raise Declined(f"`{held}` is opened in a loop")
+            if not module.is_global(root := module.variables(opening.item)[0]) and module.qualified(root):
+                raise Declined(f"`{held}` is opened through a local import")
+        in_init = {last_name(module.parents[use]) for use in uses if module.is_within(use, self.init)}
+        if "close" in in_init:
+            raise Declined(f"`{held}` is closed in `__init__`")
+        if handle.opener in STREAMS and not any(
+            last_name(c) == "seek"
+            for c in find(self.definition, cst.Call)
+            if not module.is_within(c, self.init)
+        ):
+            raise Declined(f"`{held}` is read in order, and would start again in each process")
+        words = {
+            word
+            for text in find(self.init, cst.SimpleString)
+            for word in (string_value(text) or "").lower().split()
+        }
+        is_set_up = handle.opener == "sqlite3.connect" and (
+            words & _SQL_SETUP or in_init - {"", "cursor", "execute"}
+        )
+        if is_set_up or any(
+            isinstance(parent := module.parents[use], cst.Attribute | cst.Subscript)
+            and module.is_stored(parent)
+            for use in uses
+        ):
+            raise Declined(f"`{held}` is set up after it is opened")

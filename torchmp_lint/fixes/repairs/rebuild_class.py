@@ -8,7 +8,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Repair
+from torchmp_lint.fixes.edits import Declined, Repair, Unsuited
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.effects import Does, effects_of
 from torchmp_lint.fixes.syntax.linking import lineage, new_global
@@ -27,7 +27,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         or module.parents[factory] is not module.tree
         or factory.decorators
     ):
-        raise Declined("it is not made by a plain module-level function")
+        raise Unsuited("it is not made by a plain module-level function")
     returns = find(factory.body, cst.Return, into_functions=False)
     effects = effects_of(draft, module, factory.body)
     if not returns or any(dotted(node.value) != definition.name.value for node in returns):

@@ -19,14 +19,18 @@ from torchmp_lint.fixes.syntax.attributes import (
     sole_assignment,
     super_init_call,
 )
-from torchmp_lint.fixes.syntax.effects import Does, effects_of
 from torchmp_lint.fixes.syntax.flow import always_binds, is_always_bound
 from torchmp_lint.fixes.syntax.module import ParsedModule
-from torchmp_lint.fixes.syntax.tree import dotted, find, is_none, last_name, methods, root
+from torchmp_lint.fixes.syntax.tree import dotted, find, is_none, last_name, methods, receiver, root
 
 _LEARNS = re.compile(
     r"\bParameter\(|requires_grad\s*=\s*True|requires_grad_\((True)?\)|\.(weight|bias)\b(?!\.(data|detach|shape|size|device|dtype))"
 )
+_DETERMINED = frozenset(
+    {"tensor", "LongTensor", "BoolTensor", "arange", "ones", "zeros", "full", "eye", "tril", "triu"}
+    | {"long", "bool", "int", "view", "reshape", "unsqueeze", "expand", "repeat", "cuda", "to"}
+)
+_DISTRIBUTED = "DistributedDataParallel|distributed|lightning|accelerate|deepspeed|horovod|Trainer"
 
 
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
@@ -36,9 +40,9 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     definition, method = holder_class(module, target)
     name = target.attr.value
     if method.name.value == "forward" or (name.startswith("__") and not name.endswith("__")):
-        raise Declined("it cannot be registered here")
+        raise Declined(f"`{name}` is private or set in `forward`, so it cannot be registered")
     if is_set_on_class(module, definition, name) or is_set_by_base(draft, module, definition, name):
-        raise Declined("the attribute exists before it would be registered")
+        raise Declined(f"`{name}` exists before it would be registered")
 
     every = accesses(module, definition, name)
     stores = [
@@ -47,9 +51,9 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     for store in stores:
         value = module.assigned_value(store)
         if value is None or _LEARNS.search(module.code(value)):
-            raise Declined("it is meant to be trained")
+            raise Declined(f"`{name}` is meant to be trained")
         if store is not target and not _is_tensor_or_none(module, value, dotted(store)):
-            raise Declined("it holds other things too, which a buffer may not")
+            raise Declined(f"`{name}` holds other things too, which a buffer may not")
     for use in every:
         parent = module.parents[use]
         callee = module.parents[parent] if isinstance(parent, cst.Arg) else None
@@ -58,7 +62,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         )
         needs_cpu = is_given_to_numpy or (isinstance(parent, cst.Attribute) and parent.attr.value == "numpy")
         if (needs_cpu and not module.is_within(use, method)) or last_name(parent).startswith("requires_grad"):
-            raise Declined("its uses need it on the CPU or a leaf")
+            raise Declined(f"`{name}` is needed on the CPU or as a leaf")
 
     # Once it is registered, plain assignments keep it so. Registering after one raises.
     init = methods(definition).get("__init__")
@@ -70,16 +74,52 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     if call is not None and any(
         module.start(store) < module.start(call) for store in first if store in in_init
     ):
-        raise Declined("it is assigned before `super().__init__()`")
-    # `.half()` casts a floating buffer, and DistributedDataParallel gives every rank the first one's.
-    is_drawn = effects_of(draft, module, sole_assignment(module, target)[0]).does & Does.DRAWS
-    safe = finding.hints.get("floating") == ("no",) and not is_drawn and len(stores) == len(first)
-    if isinstance(given := sole_assignment(module, target)[1], cst.Name):
-        safe &= module.only_value(given) is not None  # another caller may pass something else
-    yield Repair(
-        [edit for store in first for edit in _register(module, store)],
-        "" if safe else f"`{name}` is now cast with the module, and broadcast by DDP",
+        raise Declined(f"`{name}` is assigned before `super().__init__()`")
+    risk = _risk(finding, draft, module, target, every) or (
+        f"`{name}` is assigned again, perhaps with something that a buffer cannot hold"
+        * (len(stores) > len(first))
     )
+    yield Repair([edit for store in first for edit in _register(module, store)], risk)
+
+
+def _risk(
+    finding: Finding, draft: Draft, module: ParsedModule, target: cst.Attribute, uses: list[cst.Attribute]
+) -> str:
+    """A buffer is cast, moved and broadcast with its module. It is safe only if none of that can show."""
+    name, value = target.attr.value, sole_assignment(module, target)[1]
+    if finding.hints.get("floating") != ("no",):
+        return f"`.half()` and the like now cast `{name}` with the module"
+    for other in draft.mentioning(r"\.type\(|buffers\(|to_empty\("):
+        for call in find(other.tree, cst.Call):
+            if receiver(call) and last_name(call) in ("type", "buffers", "named_buffers", "to_empty"):
+                return f"the `.{last_name(call)}()` in {other.path.name} may now reach `{name}` too"
+    reads = [use for use in uses if use is not target]
+    if any(
+        last_name(getattr(module.enclosing(use, cst.FunctionDef), "name", None))
+        not in ("forward", "__init__")
+        for use in reads
+    ):
+        return f"`{name}` is also used outside `forward`, where it may be needed on the CPU"
+    if any(_is_written(module, use) for use in reads):
+        return f"`{name}` is changed in place, and DistributedDataParallel would overwrite it with rank 0's"
+    if not _is_literal(module, value) and (isinstance(value, cst.Name) or draft.search(_DISTRIBUTED)):
+        return (
+            f"`{name}` may differ between ranks, and DistributedDataParallel would give all of them rank 0's"
+        )
+    return ""
+
+
+def _is_written(module: ParsedModule, use: cst.CSTNode) -> bool:
+    while isinstance(parent := module.parents[use], cst.Attribute | cst.Subscript) and parent.value is use:
+        use = parent
+    return module.is_stored(use) or (module.is_callee(use) and last_name(use).endswith("_"))
+
+
+def _is_literal(module: ParsedModule, value: cst.BaseExpression) -> bool:
+    """Whether it is made from literals alone, and so is the same in every process."""
+    return all(
+        module.qualified(name).partition(".")[0] == "torch" for name in module.variables(value)
+    ) and all(last_name(call) in _DETERMINED for call in find(value, cst.Call))
 
 
 def _is_tensor_or_none(module: ParsedModule, value: cst.BaseExpression, attribute: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -21,15 +20,21 @@ _MAX_DEPTH = 6
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     module, target = draft.at(finding.location, cst.Attribute)
     name = target.attr.value
+    if "yes" in finding.hints.get("registered", ()):
+        raise Declined(f"the layers in `{name}` are registered already, so checkpoints would hold them twice")
     # An optimizer that is given these by hand would now get them twice, and refuse.
-    by_hand = re.compile(rf"(?is)(?=.*\.{name}\b)(?=.*\.parameters\(\))(?=.*(optim|params|chain))")
-    for other in draft.mentioning(rf"\.{name}\b") if "no" in finding.hints.get("registered", ()) else ():
-        for node in other.parents:
-            is_statement = isinstance(node, cst.SimpleStatementLine) or (
-                isinstance(node, cst.For) and last_name(node.iter) == name
+    for other in draft.mentioning(rf"\.{name}\b"):
+        for use in (a for a in find(other.tree, cst.Attribute) if a.attr.value == name):
+            holder = next(a for a in other.ancestors(use) if isinstance(a, cst.BaseStatement))
+            words = (
+                [word.value for word in find(holder, cst.Name)]
+                if isinstance(holder, cst.SimpleStatementLine | cst.For)
+                else []
             )
-            if is_statement and by_hand.match(other.code(node)):
-                raise Declined("an optimizer collects their parameters by hand")
+            if "parameters" in words and any(
+                part in word.lower() for word in words for part in ("optim", "params", "chain")
+            ):
+                raise Declined(f"an optimizer collects the parameters in `{name}` by hand")
     collection = Collection(module, target, lambda node: _is_module(draft, module, node, _MAX_DEPTH))
     risk = f"the layers in `{name}` are now trained, and older checkpoints lack their keys"
     yield Repair(collection.register("Module"), risk)

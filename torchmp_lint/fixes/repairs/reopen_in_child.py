@@ -8,7 +8,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Repair
+from torchmp_lint.fixes.edits import Declined, Repair, Unsuited
 from torchmp_lint.fixes.syntax import layout
 from torchmp_lint.fixes.syntax.attributes import accesses, holder_class, sole_assignment
 from torchmp_lint.fixes.syntax.handles import (
@@ -27,7 +27,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     opener, assignment = module.qualified(call.func), module.parents[call]
     target = assignment.targets[0].target if isinstance(assignment, cst.Assign) else None
     if opener not in OPENERS or not is_read_only(call, opener) or not isinstance(target, cst.Attribute):
-        raise Declined("it cannot be opened again")
+        raise Unsuited("it is no handle that an attribute keeps for reading")
     definition, method = holder_class(module, target)
     require_default_pickling(draft, module, definition)
     if opener in STREAMS and ".seek(" not in module.code(definition):
@@ -35,7 +35,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     line, held = layout.statement_of(module, call), dotted(target)
     branch = module.parents[module.parents[line]]
     if not isinstance(branch, cst.If) or branch.orelse or len(layout.block_of(branch)) > 1:
-        raise Declined("it is not opened by itself on first use")
+        raise Unsuited("it is not opened by itself on first use")
     init = methods(definition).get("__init__")
     blanks = [use for use in accesses(module, definition, target.attr.value) if module.is_stored(use)]
     blanks.remove(target)

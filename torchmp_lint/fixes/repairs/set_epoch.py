@@ -10,10 +10,11 @@ from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair
 from torchmp_lint.fixes.syntax import layout
+from torchmp_lint.fixes.syntax.epochs import epoch_at
 from torchmp_lint.fixes.syntax.flow import loops_around
 from torchmp_lint.fixes.syntax.loops import loader_loop
 from torchmp_lint.fixes.syntax.module import ParsedModule
-from torchmp_lint.fixes.syntax.tree import dotted, find, last_name, parameters
+from torchmp_lint.fixes.syntax.tree import find
 
 
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
@@ -25,11 +26,11 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         # `enumerate(loader)` starts the workers at once, so the call goes above wherever that is.
         statement = layout.statement_of(module, loader)
         if find(loader, cst.Call) or not _runs_before_each_pass(module, statement, loop or loader):
-            raise Declined("the loader cannot be named before each pass")
+            raise Declined(f"`{module.code(loader).splitlines()[0]}` cannot be named before each pass")
         is_certain = module is home and _is_sole_sampler(module, sampler, loader)
         held = _variable_holding(module, sampler, statement) if is_certain else None
         subject = held or f"{module.code(loader)}.{path}"
-        epoch, renames = _epoch(module, statement)
+        epoch, renames = epoch_at(module, statement)
         lines = [f"{subject}.set_epoch({epoch or f'{subject}.epoch + 1'})"]
         if not is_certain:
             lines = [
@@ -62,26 +63,3 @@ def _variable_holding(module: ParsedModule, sampler: cst.Call, at: cst.CSTNode) 
     if isinstance(name, cst.Name) and module.owner(name.value, at) is module.owner(name.value, name):
         return name.value
     return None
-
-
-def _epoch(module: ParsedModule, statement: cst.CSTNode) -> tuple[str | None, list[Edit]]:
-    """A variable that counts the passes, if there is one."""
-    loops = loops_around(module, statement)
-    while loops and isinstance(loops[0], cst.For) and isinstance(loops[0].iter, cst.List | cst.Tuple):
-        del loops[0]  # as in `for phase in ("train", "val")`
-    if not loops:
-        function = module.enclosing(statement, cst.FunctionDef)
-        names = [param.name.value for param in parameters(function)] if function else []
-        return next(
-            (name for name in names if name in ("epoch", "epoch_idx", "epoch_index", "cur_epoch")), None
-        ), []
-    loop = loops[0]
-    if not isinstance(loop, cst.For) or not isinstance(loop.target, cst.Name):
-        return None, []
-    if not any(last_name(call) in ("range", "trange", "count") for call in find(loop.iter, cst.Call)[:2]):
-        return None, []
-    if dotted(loop.target) != "_":
-        return loop.target.value, []
-    if module.is_taken("epoch") or module.uses(loop.target):
-        return None, []
-    return "epoch", [module.replace(loop.target, "epoch")]

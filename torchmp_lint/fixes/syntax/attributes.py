@@ -39,7 +39,7 @@ def holder_class(module: ParsedModule, target: cst.Attribute) -> tuple[cst.Class
     """The class and method in which `self.x` stands."""
     found = method_of(module, target)
     if found is None or not is_on_self(module, target):
-        raise Declined("the attribute is set from outside its class")
+        raise Declined(f"`{module.code(target)}` is set from outside its class")
     return found
 
 
@@ -64,14 +64,16 @@ def is_set_by_base(draft: Draft, module: ParsedModule, definition: cst.ClassDef,
 
 
 def subclasses(draft: Draft, definition: cst.ClassDef) -> list[tuple[ParsedModule, cst.ClassDef]]:
-    """The project's classes that list one of this name among their bases."""
-    name = definition.name.value
-    return [
-        (other, candidate)
-        for other in draft.mentioning(rf"class \w+\([^:]*\b{re.escape(name)}\b")
-        for candidate in find(other.tree, cst.ClassDef)
-        if any(last_name(base.value) == name for base in candidate.bases)
-    ]
+    """The project's classes that derive from one of this name, directly or not."""
+    found: list[tuple[ParsedModule, cst.ClassDef]] = []
+    names = [definition.name.value]
+    for name in names:
+        for other in draft.mentioning(rf"class \w+\([^:]*\b{re.escape(name)}\b"):
+            for candidate in find(other.tree, cst.ClassDef):
+                if any(last_name(base.value) == name for base in candidate.bases):
+                    found.append((other, candidate))
+                    names += {candidate.name.value}.difference(names)
+    return found
 
 
 def sole_assignment(
@@ -85,7 +87,7 @@ def sole_assignment(
         return statement, statement.value
     if isinstance(statement, cst.AnnAssign) and statement.value is not None:
         return statement, statement.value
-    raise Declined("it is not a plain assignment")
+    raise Declined(f"`{module.code(target)}` is not set by a plain assignment")
 
 
 def super_init_call(method: cst.FunctionDef) -> cst.Call | None:

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 import libcst as cst
 
-from torchmp_lint.finding import Finding
-from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined, Edit
-from torchmp_lint.fixes.places import files_of
 from torchmp_lint.fixes.syntax.attributes import method_of, self_name
+from torchmp_lint.fixes.syntax.changes import is_immutable, may_change_at
 from torchmp_lint.fixes.syntax.children import child_code
-from torchmp_lint.fixes.syntax.effects import is_mutated_at
-from torchmp_lint.fixes.syntax.flow import are_exclusive, is_always_bound, loops_around
+from torchmp_lint.fixes.syntax.flow import loops_around
 from torchmp_lint.fixes.syntax.imports import reference
 from torchmp_lint.fixes.syntax.layout import indent_of, line_start, line_width, next_line, remove_statement
 from torchmp_lint.fixes.syntax.module import ParsedModule
@@ -28,13 +23,8 @@ from torchmp_lint.fixes.syntax.tree import (
     is_main_guard,
     last_name,
     only_statement,
-    receiver,
     root,
     walk,
-)
-
-_SENDS_AT_ONCE = re.compile(
-    r"(star|i)?map(_async|_unordered)?|apply(_async)?|submit|put|send|spawn|start_processes"
 )
 
 
@@ -57,7 +47,7 @@ def captures(module: ParsedModule, definition: cst.CSTNode, parts: Iterable[cst.
             if owner is module.tree and not _exists_only_for_this_run(module, name, definition):
                 continue
             if module.is_stored(name):
-                raise Declined("it assigns to a variable of the code around it")
+                raise Declined(f"it assigns to `{name.value}`, a variable of the code around it")
             is_import = all(map(module.imported_name, module.bindings(name))) and module.qualified(name)
             (found.imports if is_import else found.values).setdefault(name.value, []).append(name)
     return found
@@ -69,7 +59,8 @@ def _exists_only_for_this_run(module: ParsedModule, name: cst.Name, definition: 
     if any(module.is_within(binding, loop) for binding in bindings for loop in loops):
         return True
     is_data = bool(bindings) and not module.qualified(name) and module.definition(name) is None
-    changes = [use for use in module.uses(name) if is_data and is_mutated_at(module, use)]
+    is_mutable = is_data and not is_immutable(module, name)
+    changes = [use for use in module.uses(name) if is_mutable and may_change_at(module, use)]
     places = [place for place in (*bindings, *changes) if not module.is_within(place, definition)]
     if any(is_main_guard(module.top_statement(place)) for place in places):
         return True
@@ -79,76 +70,29 @@ def _exists_only_for_this_run(module: ParsedModule, name: cst.Name, definition: 
 
 def require_movable(module: ParsedModule, node: cst.CSTNode) -> None:
     """Decline code whose meaning depends on where it stands."""
-    if any(
-        module.is_within(module.scope(n), node)
-        and not module.is_within(module.owner(item.name.value, n), node)
-        for n in find(node, cst.Nonlocal)
-        for item in n.names
-    ):
-        raise Declined("it shares a variable with the code around it")
+    for statement in find(node, cst.Nonlocal):
+        for shared in (item.name.value for item in statement.names):
+            if not module.is_within(module.owner(shared, statement), node):
+                raise Declined(f"it shares `{shared}` with the code around it")
     outer_class = module.enclosing(node, cst.ClassDef)
     for name in find(node, cst.Name):
         if name.value in ("locals", "eval", "exec") and module.is_variable(name) and module.is_callee(name):
-            raise Declined("it looks its variables up by name")
+            raise Declined(f"it looks its variables up by name, with `{name.value}`")
         is_private = name.value.startswith("__") and not name.value.endswith("__")
         needs_class = is_private or (name.value in ("super", "__class__") and module.is_variable(name))
         if needs_class and outer_class is not None and module.enclosing(name, cst.ClassDef) is outer_class:
-            raise Declined("it needs the class around it")
+            raise Declined(f"`{name.value}` needs the class around it")
 
 
-def are_settled(module: ParsedModule, found: Captures, site: cst.CSTNode) -> bool:
-    """Whether the captured variables surely have, at `site`, the values that a closure would read later.
-
-    Declines if one of them surely does not.
-    """
-    return False not in {_is_settled(module, uses, site) for uses in found.values.values()}
-
-
-def _is_settled(module: ParsedModule, uses: list[cst.Name], site: cst.CSTNode) -> bool:
-    use = uses[0]
-    owner = module.owner(use.value, use)
-    bindings = [binding for binding in module.bindings(use) if not are_exclusive(module, binding, site)]
-    if any(module.scope(binding) not in (owner, module.scope(site)) for binding in bindings):
-        raise Declined(f"`{use.value}` is assigned from another function")
-    loops = [loop for loop in loops_around(module, site) if any(module.is_within(b, loop) for b in bindings)]
-    later = [binding for binding in bindings if _is_bound_after(module, binding, site)]
-    is_bound = is_always_bound(module, set(bindings) - set(later), site)
-    if is_bound and _is_sent_at_once(module, site, loops):
-        return True
-    if later and not (
-        owner is module.tree and module.enclosing(site, cst.FunctionDef) and len(bindings) == 1
-    ):
-        raise Declined(f"`{use.value}` is assigned afterwards")
-    if not is_bound and all(_is_conditional(module, other, owner, site) for other in uses):
-        raise Declined(f"`{use.value}` may be unset, and is read only when it is set")
-    return is_bound and not loops
-
-
-def _is_conditional(module: ParsedModule, use: cst.Name, owner: cst.CSTNode, site: cst.CSTNode) -> bool:
-    inside = takewhile(lambda node: node not in (owner, site), module.ancestors(use))
-    branches = (node for node in inside if isinstance(node, cst.If | cst.IfExp | cst.BooleanOperation))
-    return any(not module.is_within(site, branch) for branch in branches)
-
-
-def _is_bound_after(module: ParsedModule, binding: cst.Name, site: cst.CSTNode) -> bool:
-    if module.enclosing(binding, cst.CompFor) or isinstance(module.parents[binding], cst.Param):
-        return False
-    assignment = module.small_statement(binding) or module.enclosing(binding, cst.WithItem)
-    return module.start(binding) > module.start(site) or bool(
-        assignment and module.is_within(site, assignment)
-    )
-
-
-def _is_sent_at_once(module: ParsedModule, site: cst.CSTNode, loops: list[cst.CSTNode]) -> bool:
-    if not isinstance(arg := module.parents[site], cst.Arg):
-        return False
-    call = module.parents[arg]
-    if _SENDS_AT_ONCE.fullmatch(last_name(call)) or last_name(module.parents[call]) == "start":
-        return True
-    assignment = module.parents[call]
-    holder = dotted(assignment.targets[0].target) if isinstance(assignment, cst.Assign) else ""
-    starts = (other for loop in loops[:1] for other in find(loop, cst.Call) if last_name(other) == "start")
-    return bool(holder) and any(dotted(receiver(other)) == holder for other in starts)
+def reads_of_own_dict(module: ParsedModule, function: cst.Lambda) -> list[cst.CSTNode]:
+    """The inner `ids` of `ids = defaultdict(lambda: len(ids))`."""
+    call = module.parents[module.parents[function]]
+    statement = module.parents.get(call)
+    if last_name(call) != "defaultdict" or not isinstance(statement, cst.Assign | cst.AnnAssign):
+        return []
+    held = dotted(statement.targets[0].target if isinstance(statement, cst.Assign) else statement.target)
+    reads = (n for n in walk(function.body) if not isinstance(n, cst.Name) or module.is_variable(n))
+    return [node for node in reads if held and dotted(node) == held]
 
 
 def import_line(module: ParsedModule, use: cst.Name) -> str:
@@ -219,11 +163,3 @@ def bind(
             listed = f",\n{inner}".join([function, *arguments]) + ","
         listed = f"\n{inner}{listed}\n{indent}"
     return f"{partial}({listed})", edits
-
-
-def require_no_name_asked(draft: Draft, finding: Finding) -> None:
-    """A `partial` has no `__name__`, and one that is set on it does not survive multiprocessing's pickler."""
-    for path in files_of(finding):
-        for subject in re.findall(r"(\w+)\.__(?:qual)?name__", draft.document(path).source.text):
-            if subject.islower() and not re.search(r"cls|class|type|module", subject):
-                raise Declined("the code asks a function for its name")

@@ -43,7 +43,7 @@ def is_read_only(call: cst.Call, opener: str) -> bool:
 def require_default_pickling(draft: Draft, module: ParsedModule, definition: cst.ClassDef) -> None:
     relatives = [*lineage(draft, module, definition), *subclasses(draft, definition)]
     if any(_PICKLING & set(methods(c)) or "__slots__" in owner.code(c) for owner, c in relatives):
-        raise Declined("the class has its own way of being pickled")
+        raise Declined(f"`{definition.name.value}` has its own way of being pickled")
 
 
 def getstate(module: ParsedModule, slots: list[str]) -> list[str]:

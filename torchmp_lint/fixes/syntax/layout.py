@@ -10,7 +10,7 @@ import libcst as cst
 
 from torchmp_lint.fixes.edits import Declined, Edit, apply
 from torchmp_lint.fixes.syntax.module import ParsedModule
-from torchmp_lint.fixes.syntax.tree import Statement, children, is_docstring, walk
+from torchmp_lint.fixes.syntax.tree import Definition, Statement, children, is_docstring, walk
 
 _INDENT = re.compile(r"(?:[ \t]*\f)*([ \t]*)")
 _HEADER_COMMENT = re.compile(r"#!|#.*coding[:=]|#\s*%%|#\s*In\s*\[")
@@ -107,9 +107,11 @@ def bottom_of(module: ParsedModule, statement: cst.CSTNode) -> int:
 def reindent(
     module: ParsedModule, statement: cst.CSTNode, start: int, end: int, old: str, new: str
 ) -> list[Edit]:
-    """Swap one leading indentation for another on these lines, except inside the statement's strings."""
+    """Swap one leading indentation for another on these lines, except in strings other than docstrings."""
     kinds = (cst.SimpleString, cst.FormattedString, getattr(cst, "TemplatedString", cst.SimpleString))
-    strings = [module.inner_span(node) for node in walk(statement) if isinstance(node, kinds)]
+    bodies = (node.body.body for node in walk(statement) if isinstance(node, Definition))
+    docstrings = {node for body in bodies if is_docstring(body[0]) for node in walk(body[0])}
+    strings = [module.inner_span(n) for n in walk(statement) if isinstance(n, kinds) and n not in docstrings]
     strings = [(first, last) for first, last in strings if "\n" in module.text[first:last]]
     edits = []
     while start < end:
@@ -126,6 +128,19 @@ def code_at_indent(module: ParsedModule, node: cst.CSTNode, indent: str, edits: 
     start, end = module.span(node)
     later_lines = reindent(module, node, next_line(module, start), end, indent_of(module, node), indent)
     return apply(module.text, [*later_lines, *edits], start, end)
+
+
+def text_at_margin(module: ParsedModule, statement: cst.CSTNode, start: int, end: int) -> str:
+    """These lines of a statement, as they would stand at module level."""
+    return apply(
+        module.text, reindent(module, statement, start, end, indent_of(module, statement), ""), start, end
+    )
+
+
+def comments_in(node: cst.CSTNode) -> list[str]:
+    if isinstance(node, cst.Comment):
+        return [node.value]
+    return [comment for child in node.children for comment in comments_in(child)]
 
 
 def insert_above(module: ParsedModule, statement: cst.CSTNode, lines: Iterable[str]) -> Edit:

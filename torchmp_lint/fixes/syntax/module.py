@@ -35,6 +35,8 @@ class ParsedModule(Names):
             raise Declined("the file cannot be parsed") from error
         self.claimed: set[str] = set()
         """The new names of the repairs that are being planned together."""
+        self.shared: dict[str, tuple[str, list[Edit]]] = {}
+        """The functions that those repairs define, by their code, each with its name and its edits."""
 
     @cached_property
     def _positions(self) -> dict[cst.CSTNode, tuple[int, int]]:

@@ -20,6 +20,7 @@ from torchmp_lint.fixes.syntax.captures import (
 )
 from torchmp_lint.fixes.syntax.linking import new_global, star_importers_words
 from torchmp_lint.fixes.syntax.module import ParsedModule, is_reserved, snake_case
+from torchmp_lint.fixes.syntax.naming import branch_word
 from torchmp_lint.fixes.syntax.tree import Definition, Node, find, is_constant, last_name, parameters
 
 # These neither keep state nor look at the function's arguments.
@@ -43,21 +44,29 @@ class Move:
 
     def __init__(self, draft: Draft, module: ParsedModule, definition: Definition) -> None:
         if not isinstance(module.scope(definition), cst.FunctionDef):
-            raise Declined("it is not defined directly in a function")
+            raise Declined(f"`{definition.name.value}` is not defined directly in a function")
         require_movable(module, definition)
         self.draft, self.module, self.definition = draft, module, definition
         self.inside: list[Edit] = []
         """Edits to the text that moves."""
         self.in_place: str | None = None
         """The expression that the old name is bound to where the definition was, if any."""
-        self.safe = has_plain_decorators(definition) and not self._keeps_state(definition)
+        self.risk = ""
+        name = definition.name.value
+        if not has_plain_decorators(definition):
+            self.doubt(f"the decorator of `{name}` now runs once, on import")
+        if self._keeps_state(definition):
+            self.doubt(f"the class attributes of `{name}` are now shared between calls")
         self.helpers: list[Definition] = []
         """Local definitions that it uses and that can move as they are."""
         self.found = captures(module, definition, self._parts(definition))
         self.own_uses = self.found.values.pop(definition.name.value, [])
-        for name, uses in list(self.found.values.items()):
+        for captured, uses in list(self.found.values.items()):
             if self._take_along(module.definition(uses[0]), [definition]):
-                del self.found.values[name]
+                del self.found.values[captured]
+
+    def doubt(self, risk: str) -> None:
+        self.risk = self.risk or risk
 
     def _parts(self, definition: Definition) -> Iterable[cst.CSTNode]:
         if isinstance(definition, cst.ClassDef):
@@ -68,6 +77,9 @@ class Move:
         """Whether it has mutable values that were made anew at each call, and would now be shared."""
         if isinstance(definition, cst.FunctionDef):
             return False
+        for target in filter(self.module.is_stored, find(definition, cst.Attribute)):
+            if last_name(target.value) in (definition.name.value, "cls", "type", "__class__"):
+                return True
         values = (
             self.module.assigned_value(n)
             for n in self.module.variables(definition.body, into_functions=False)
@@ -113,13 +125,17 @@ class Move:
         if isinstance(self.definition, cst.ClassDef):
             wishes = [snake_case(outer).title().replace("_", "") + name, f"_{name}"]
         else:
-            wishes = [f"_{name}", f"{outer.strip('_')}_{name}"]
+            wishes = [f"{outer.strip('_')}_{name}", f"_{name}"]
+        is_one_of_several = len(self.module.bindings(self.definition.name)) > 1
+        if is_one_of_several and (branch := branch_word(self.module, self.definition)):
+            is_class = isinstance(self.definition, cst.ClassDef)
+            wishes.insert(0, branch.title().replace("_", "") + name if is_class else f"{name}_{branch}")
         return new_global(self.draft, self.module, wishes)
 
     def outside_uses(self) -> list[cst.Name]:
         uses = self.module.uses(self.definition.name)
         if any(self._is_assigned_to(use) for use in uses):
-            raise Declined("its attributes are set at run time, which a child would not see")
+            raise Declined(f"`{uses[0].value}` gets attributes at run time, which a child would not see")
         return [use for use in uses if not self.module.is_within(use, self.definition)]
 
     def _is_assigned_to(self, use: cst.Name) -> bool:
@@ -194,7 +210,8 @@ class Move:
                 raise Declined(f"`{name}` means something else at module level")
             else:
                 hoisted.append(line + "\n")
-                self.safe &= module.qualified(uses[0]).partition(".")[0] in _ALWAYS_LOADED
+                if module.qualified(uses[0]).partition(".")[0] not in _ALWAYS_LOADED:
+                    self.doubt(f"`{name}` is now imported with the file, even where it is not used")
         return ["".join(hoisted)] if hoisted else []
 
     def _text(self, definition: Definition, anchor: cst.CSTNode) -> str:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import re
-
 import libcst as cst
 
 from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Edit
 from torchmp_lint.fixes.syntax.attributes import (
     accesses,
+    is_on_self,
     is_set_on_class,
     method_of,
     self_name,
+    subclasses,
     super_init_call,
 )
 from torchmp_lint.fixes.syntax.captures import Captures
+from torchmp_lint.fixes.syntax.changes import attribute_stores, sets_attributes_by_name
 from torchmp_lint.fixes.syntax.flow import is_always_bound
 from torchmp_lint.fixes.syntax.layout import statement_of
+from torchmp_lint.fixes.syntax.linking import lineage
 from torchmp_lint.fixes.syntax.module import ParsedModule, is_reserved, snake_case
 from torchmp_lint.fixes.syntax.tree import Function, dotted, find, last_name, methods
 
@@ -28,7 +30,7 @@ def ways_to_pass(draft: Draft, module: ParsedModule, function: Function, found: 
     narrow = Passing(draft, module, function, found, narrow=True)
     if narrow.parameters == whole.parameters:
         return [whole]
-    return [narrow, whole] if narrow.safe else [whole, narrow]
+    return [whole, narrow] if narrow.risk else [narrow, whole]
 
 
 class Passing:
@@ -43,11 +45,13 @@ class Passing:
         """Each with the expression that is passed for it."""
         self.edits: list[Edit] = []
         """To the function's body."""
-        self.safe = True
+        self.risk = ""
         for name, uses in found.values.items():
             reads = [read for use in uses if isinstance(read := module.parents[use], cst.Attribute)]
             if narrow and len(reads) == len(uses) and all(map(self._can_read_early, reads)):
-                self.safe &= all(map(self._never_changes, reads))
+                for read in reads:
+                    if not self._never_changes(read):
+                        self.risk = f"`{dotted(read)}` is bound early, and may be assigned again"
                 self.edits += [
                     module.replace(read, self._parameter(read.attr.value, dotted(read))) for read in reads
                 ]
@@ -80,13 +84,19 @@ class Passing:
         )
 
     def _is_set_from_outside(self, read: cst.Attribute) -> bool:
-        pattern = rf"(?<!self)\.{read.attr.value}\s*[-+*/|&]?=(?!=)"
-        return self._class_of(read.value) is not None and bool(re.search(pattern, self._module.text))
+        """Or by a relative of the class."""
+        definition = self._class_of(read.value)
+        if definition is None:
+            return False
+        relatives = [relative for _, relative in self._family(definition) if relative is not definition]
+        return any(
+            not is_on_self(owner, store) or owner.enclosing(store, cst.ClassDef) in relatives
+            for owner, store in attribute_stores(self._project, read.attr.value)
+            if self._stores(read) or not is_on_self(owner, store)
+        )
 
-    def _assignments_in_project(self, read: cst.Attribute) -> int:
-        pattern = rf"\.{read.attr.value}\s*[-+*/|&]?=(?!=)"
-        texts = (self._project.document(path).source.text for path in self._project.search(pattern))
-        return sum(len(re.findall(pattern, text)) for text in texts)
+    def _family(self, definition: cst.ClassDef) -> list[tuple[ParsedModule, cst.ClassDef]]:
+        return [*lineage(self._project, self._module, definition), *subclasses(self._project, definition)]
 
     def _can_read_early(self, read: cst.Attribute) -> bool:
         """Whether it is a field that has its one value by the time the function is made."""
@@ -119,4 +129,11 @@ class Passing:
             is_fixed = init is not None and module.parents[statement_of(module, stores[0])] is init.body
         else:
             is_fixed = is_set_on_class(module, definition, name) and name not in methods(definition)
-        return is_fixed and self._assignments_in_project(read) <= len(stores)
+        is_open = bool(self._project.search(r"setattr\(|__dict__\.update")) or any(
+            sets_attributes_by_name(owner.tree) for owner, _ in self._family(definition)
+        )
+        is_overridden = any(
+            is_set_on_class(owner, sub, name) for owner, sub in subclasses(self._project, definition)
+        )
+        is_assigned = not stores and any(attribute_stores(self._project, name))
+        return is_fixed and not (is_overridden or is_assigned or is_open)
