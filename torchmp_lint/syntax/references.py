@@ -207,6 +207,8 @@ class Collector:
             values = self._values(node.value)
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 self._store(target, values)
+            if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.List):
+                self.changed.add(f"{dotted(node.target)}.{ITEM}")
 
     def _values(self, node: ast.expr) -> list[Assignment]:
         if isinstance(node, ast.IfExp):
@@ -216,6 +218,7 @@ class Collector:
             self.features |= Feature.MAKES_GENERATOR
         start = len(self.found)
         self.walk(node)
+        self._key(node)
         maker = dotted(node.func) if isinstance(node, ast.Call) else ""
         return [Assignment(maker, self.found[start:], dotted(node))]
 
@@ -248,6 +251,8 @@ class Collector:
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.comprehension) -> None:
         self.features |= Feature.LOOPS
+        for item in getattr(node.iter, "elts", ()):
+            self._key(item)
         self._store(node.target, [Assignment("", value.references) for value in self._values(node.iter)])
         self.walk_all(node.ifs if isinstance(node, ast.comprehension) else [*node.body, *node.orelse])
 

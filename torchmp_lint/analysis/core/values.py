@@ -36,7 +36,8 @@ OUTPUT = 1 << 17  # came out of a model, so it is wherever the model is
 KEPT_ON_CPU = 1 << 18  # put there by name, so the code around it is meant for the CPU
 PRIVATE = 1 << 19  # an array in ordinary memory, of which each process has its own copy
 SKIPPED = 1 << 20  # returned by a call that was not followed, and that may make a cause
-INHERITED = ON_REPLICA | FROM_INPUT | RANDOM | FROM_INDEX | OUTPUT
+PER_CATEGORY = 1 << 28  # computed from one of the distinct values of something, of which there are few
+INHERITED = PER_CATEGORY | ON_REPLICA | FROM_INPUT | RANDOM | FROM_INDEX | OUTPUT
 """The traits that a result takes from its operands."""
 
 SOME_DIMENSIONS = 99
@@ -88,6 +89,8 @@ class Member:
 
     def __init__(self, cls: Class, name: str, value: Value, is_plain: bool) -> None:
         self.cls, self.name, self.value, self.is_plain = cls, name, value, is_plain
+        self.attributes: dict[Hashable, Value] = {}
+        """What the enum's own `__init__` has set."""
         self._key = constant(value) if is_plain else (cls.site, name)
 
     def __eq__(self, other: object) -> bool:
@@ -276,6 +279,8 @@ class Function(Heap):
     makes: Fact | None = None
     """What calling a generator function gives, if a decorator such as `contextmanager` changed that."""
     grad_enabled: bool | None = None
+    managers: tuple[Instance, ...] = ()
+    """The context managers that decorate it, outermost first. Each call runs inside them."""
 
 
 class Class(Heap):

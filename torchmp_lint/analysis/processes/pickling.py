@@ -22,6 +22,7 @@ from torchmp_lint.analysis.core.values import (
     Const,
     Container,
     Dictionary,
+    Function,
     Heap,
     Instance,
     Items,
@@ -31,13 +32,21 @@ from torchmp_lint.analysis.core.values import (
     Value,
     options,
 )
+from torchmp_lint.analysis.processes.captures import captured
 from torchmp_lint.knowledge.effects import Effect
 
+BAGGAGE = Key("baggage")
+"""What a library has attached to a module or function, and pickle meets with it."""
 _MAX_ROUTE = 120
 
 
-def contents(m: Machine, roots: Mapping[str, Value | None], *, pickled: bool) -> list[Parcel]:
-    """All that `roots` hold, nearest first. If `pickled`, `__getstate__` and `__reduce__` have a say."""
+def contents(
+    m: Machine, roots: Mapping[str, Value | None], *, pickled: bool, by_value: str = ""
+) -> list[Parcel]:
+    """All that `roots` hold, nearest first. If `pickled`, `__getstate__` and `__reduce__` have a say.
+
+    `by_value` names the pickler, if it is one that sends functions whole.
+    """
     waiting = deque(Parcel(value, route, None) for route, value in roots.items() if value is not None)
     parcels: list[Parcel] = []
     seen: set[Value] = set()
@@ -64,6 +73,9 @@ def contents(m: Machine, roots: Mapping[str, Value | None], *, pickled: bool) ->
             else:
                 parcels.append(found)
                 waiting.extend(inner._replace(is_choice=is_choice) for inner in _inside(m, found, pickled))
+                if by_value and isinstance(value, Function):
+                    for name, held in captured(m, value, by_value):
+                        waiting.append(Parcel(held, f"{name} in {value.name}", None, None, is_choice))
     lost = waiting[0] if waiting else next((each for each in parcels if each.value is TOO_MANY), None)
     if lost and pickled:
         site = lost.slot.target if lost.slot else m.nowhere
@@ -97,6 +109,8 @@ def _inside(m: Machine, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
         crowd = value if count is None or count > MAX_EXACT_ITEMS else None
     if isinstance(value, Unknown) and value.additions:
         yield parcel._replace(value=value.additions)
+    elif isinstance(value, Function) and BAGGAGE in value.cell:
+        yield parcel._replace(value=value.cell[BAGGAGE])
     elif isinstance(value, Bound):
         yield Parcel(value.receiver, f"{route}.__self__", parcel.slot)
     elif isinstance(value, Dictionary):
@@ -133,7 +147,7 @@ def _attributes(m: Machine, instance: Instance, parcel: Parcel, pickled: bool) -
                 yield Parcel(
                     value, f"{parcel.route}.{name}", instance.slots.get(name, parcel.slot), parcel.crowd
                 )
-            elif isinstance(name, Key) and isinstance(value, Container):
+            elif name is BAGGAGE or (isinstance(name, Key) and isinstance(value, Container)):
                 yield Parcel(value, parcel.route, parcel.slot)
 
 
