@@ -167,7 +167,7 @@ FIXED = {
     "a lambda that calls a global function": (
         "from torch.utils.data import DataLoader\n\n\ndef pad(rows):\n    return rows\n\n\n"
         "loader = DataLoader([1], num_workers=2, collate_fn=lambda rows: pad(rows))\n",
-        ["def collate(rows):\n    return pad(rows)", "collate_fn=collate)"],
+        ["collate_fn=pad)"],
     ),
     "a missing comma": (spawned("rank, size", "args=(size), nprocs=2"), ["args=(size,)"]),
     "a missing comma and no rank": (spawned("size", "args=size"), ["work(rank, size)", "args=(size,)"]),

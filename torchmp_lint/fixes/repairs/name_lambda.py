@@ -17,6 +17,7 @@ from torchmp_lint.fixes.syntax.captures import (
     captures,
     drop_spent_imports,
     import_line,
+    is_set_on_import,
     reads_of_own_dict,
     require_movable,
 )
@@ -40,13 +41,27 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     if find(function.body, cst.Yield):
         raise Declined("the lambda is a generator")
     found, observers = captures(module, function, [function.body]), Observers(draft, finding)
-    for passing in ways_to_pass(draft, module, function, found):
-        rewrite = _Rewrite(draft, module, function, found, passing, observers)
+    for rewrite in _rewrites(draft, module, function, found, observers):
         yield from rewrite.forward()
         claimed, shared = set(module.claimed), dict(module.shared)
         yield rewrite.define()
         # The next candidate is asked for, so this one's name is free again.
         module.claimed, module.shared = claimed, shared
+
+
+def _rewrites(
+    draft: Draft, module: ParsedModule, function: cst.Lambda, found: Captures, observers: Observers
+) -> Iterator[_Rewrite]:
+    for passing in ways_to_pass(draft, module, function, found):
+        yield _Rewrite(draft, module, function, found, passing, observers)
+    # A global that does not pickle can still be made again by the child's own import.
+    if remade := [name for name, uses in found.values.items() if is_set_on_import(module, uses[0])]:
+        rest = Captures({n: uses for n, uses in found.values.items() if n not in remade}, found.imports)
+        rewrite = _Rewrite(
+            draft, module, function, rest, ways_to_pass(draft, module, function, rest)[0], observers
+        )
+        rewrite.risk = f"a spawned child makes its own `{remade[0]}`, and misses the parent's changes to it"
+        yield rewrite
 
 
 class _Rewrite:

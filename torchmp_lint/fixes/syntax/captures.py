@@ -68,6 +68,12 @@ def _exists_only_for_this_run(module: ParsedModule, name: cst.Name, definition: 
     return bool(in_functions) and set(in_functions).isdisjoint(child_code(module, surely=True))
 
 
+def is_set_on_import(module: ParsedModule, name: cst.Name) -> bool:
+    """Whether a global is assigned only by plain statements at module level."""
+    lines = (module.top_statement(binding) for binding in module.bindings(name))
+    return module.is_global(name) and all(isinstance(line, cst.SimpleStatementLine) for line in lines)
+
+
 def require_movable(module: ParsedModule, node: cst.CSTNode) -> None:
     """Decline code whose meaning depends on where it stands."""
     for statement in find(node, cst.Nonlocal):
