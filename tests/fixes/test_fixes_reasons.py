@@ -141,14 +141,27 @@ CASES = {
         ("safe", "", ['\n    """One.\n\n    Two.\n    """\n']),
     ),
     "a file in one branch only": (
-        holder(
-            'if input():\n    self.file = h5py.File(paths[0], "r")\nelse:\n    self.file = None'
-        ),
+        holder('if input():\n    self.file = h5py.File(paths[0], "r")\nelse:\n    self.file = None'),
         ("unsafe", "`self.file`", ["self._file_path = None", "if self._file_path is not None and"]),
     ),
     "files that are appended": (
         holder('self.files = []\nfor path in paths:\n    self.files.append(h5py.File(path, "r"))'),
         ("unsafe", "`self.files`", ["self._files_paths.append(path)"]),
+    ),
+    "datasets that are appended": (
+        holder('self.xs = []\nfor p in paths:\n    f = h5py.File(p, "r")\n    self.xs.append(f["x"])'),
+        ("unsafe", "`self.xs`", ['[h5py.File(path, "r")["x"] for path in self._xs_paths]']),
+    ),
+    "files that are listed": (
+        holder('self.files = [h5py.File("a.h5", "r"), h5py.File("b.h5", "r")]'),
+        ("unsafe", "`self.files`", ['self._files_paths = ["a.h5", "b.h5"]']),
+    ),
+    "a helper that reads what the parent has set": (
+        script(
+            "TABLE.load()\nin_child(lambda: look(1))",
+            "import maps\nTABLE = maps.new()\ndef look(x):\n    return TABLE[x]",
+        ),
+        ("unsafe", "`TABLE`", []),
     ),
     "files by name": (
         holder('self.files = {p: h5py.File(p + ".h5", "r") for p in paths}'),

@@ -8,7 +8,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Repair
+from torchmp_lint.fixes.edits import Declined, Repair, Unsuited
 from torchmp_lint.fixes.syntax.attributes import accesses, holder_class
 from torchmp_lint.fixes.syntax.tree import dotted, find, last_name, receiver
 
@@ -17,7 +17,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     module, call = draft.at(finding.location, cst.Call)
     mapping = receiver(call)
     if last_name(call) not in ("keys", "values", "items") or mapping is None or call.args:
-        raise Declined("it is no view of a dictionary")
+        raise Unsuited("it is no view of a dictionary")
     if any(map(module.is_stored, module.occurrences("list", module.owner("list", call)))):
         raise Declined("`list` means something else here")
     # A view follows its dictionary, so one that is filled afterwards would leave the list empty.

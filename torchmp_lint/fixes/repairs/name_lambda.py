@@ -20,6 +20,7 @@ from torchmp_lint.fixes.syntax.captures import (
     is_set_on_import,
     reads_of_own_dict,
     require_movable,
+    unbound_state_risk,
 )
 from torchmp_lint.fixes.syntax.early_binding import binding_risk, first_risk
 from torchmp_lint.fixes.syntax.forwarding import forwarded
@@ -76,7 +77,11 @@ class _Rewrite:
     ) -> None:
         self.draft, self.module, self.function, self.found = draft, module, function, found
         self.observers = observers
-        self.risks = [binding_risk(module, found.values, function), passing.risk]
+        self.risks = [
+            binding_risk(module, found.values, function),
+            passing.risk,
+            unbound_state_risk(module, function),
+        ]
         self.bound = dict(passing.parameters)
         self.body_edits = passing.edits
         self.written = self._own_parameters()

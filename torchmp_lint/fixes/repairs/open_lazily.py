@@ -28,7 +28,7 @@ from torchmp_lint.fixes.syntax.handles import STREAMS, getstate, require_default
 from torchmp_lint.fixes.syntax.imports import reference
 from torchmp_lint.fixes.syntax.linking import lineage
 from torchmp_lint.fixes.syntax.module import ParsedModule
-from torchmp_lint.fixes.syntax.openings import Handle, Opening, handles_of, inputs, source
+from torchmp_lint.fixes.syntax.openings import Handle, Opening, handles_of, inputs, listed, source
 from torchmp_lint.fixes.syntax.tree import (
     dotted,
     find,
@@ -50,7 +50,16 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         raise Unsuited("it is not opened in `__init__`")
     places = (other.location for other in draft.findings if other.location.path == module.path)
     handles = handles_of(module, init, set(map(module.document.offset, places)))
-    own = [h for h in handles if any(module.is_within(opened, each.item) for each in h.openings)]
+    own = [
+        h
+        for h in handles
+        if any(
+            module.is_within(opened, part)
+            for o in h.openings
+            for part in (o.value, o.item, o.through)
+            if part
+        )
+    ]
     if not own:
         raise Declined(f"`{module.code(opened).splitlines()[0]}` cannot be opened again to the same effect")
     require_default_pickling(draft, module, definition)
@@ -180,13 +189,15 @@ class _Rewrite:
         is_empty = all(isinstance(value, cst.List) and not value.elements for value in starts)
         if len(handle.openings) > 1 or len(blanks) != first.is_appended or not is_empty:
             raise Declined(f"`{handle.held}` is filled in more than one place")
-        found = inputs(first.item)
+        found = [*(inputs(first.through) if first.through else ()), *inputs(first.item)]
         if handle.parent is not None:
             return self._take_from_each(handle, first, found)
         if not found or not all(is_constant(node) for _, node in found[1:]):
             raise Declined(f"the items of `{handle.held}` differ in more than their paths")
         paths, path = self._private(handle, "paths"), found[0][1]
-        item = self._code(first.item, {path: "path"})
+        item = self._code(first.through or first.item, {path: "path"})
+        if first.through:
+            item = self._code(first.item, {source(first.item): item})
         if first.is_appended:
             self._set_up(handle, blanks[0], [f"{paths} = []"])
             self._edits += [
@@ -201,11 +212,15 @@ class _Rewrite:
             ):
                 raise Declined(f"`{handle.held}` is used while it is being filled")
         else:
-            listed = self._code(first.value, {first.item: self._path(path)})
+            each = {one: inputs(one)[0][1] for one in listed(first.value) or [first.item] if inputs(one)}
+            shapes = {self._code(one, {own: "path"}) for one, own in each.items()}
+            if shapes != {item} or len(each) < len(listed(first.value)):
+                raise Declined(f"the items of `{handle.held}` are opened in different ways")
+            text = self._code(first.value, {one: self._path(own) for one, own in each.items()})
             loop = first.value.for_in if isinstance(first.value, cst.ListComp) else None
-            if loop and listed == f"[{dotted(path)} for {dotted(path)} in {self._code(loop.iter)}]":
-                listed = f"list({self._code(loop.iter)})"
-            self._set_up(handle, first.target, [f"{paths} = {listed}"])
+            if loop and text == f"[{dotted(path)} for {dotted(path)} in {self._code(loop.iter)}]":
+                text = f"list({self._code(loop.iter)})"
+            self._set_up(handle, first.target, [f"{paths} = {text}"])
         if isinstance(first.value, cst.DictComp):
             return f"{{key: {item} for key, path in {paths}.items()}}"
         return f"[{item} for path in {paths}]"

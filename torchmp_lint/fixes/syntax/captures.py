@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import libcst as cst
 
@@ -66,6 +67,32 @@ def _exists_only_for_this_run(module: ParsedModule, name: cst.Name, definition: 
         return True
     in_functions = [module.top_statement(place) for place in places if module.scope(place) is not module.tree]
     return bool(in_functions) and set(in_functions).isdisjoint(child_code(module, surely=True))
+
+
+def unbound_state_risk(module: ParsedModule, definition: cst.CSTNode) -> str:
+    """What the parent may change and no argument can carry: a helper's global, or a class's attribute."""
+    changed = {
+        dotted(node.value if isinstance(node, cst.Subscript) else node)
+        for node in module.parents
+        if isinstance(node, cst.Attribute | cst.Subscript) and module.is_stored(node)
+        if module.scope(node) is not module.tree or is_main_guard(module.top_statement(node))
+        if not module.is_within(node, definition)
+    } - {"", "os.environ"}
+    reached = [definition]
+    for code in reached:
+        for name in filter(module.is_global, module.variables(code)):
+            helper = module.definition(name)
+            reached += (
+                [helper] if helper and helper not in reached and not module.is_within(code, helper) else []
+            )
+            parts = {dotted(node) for node in takewhile(dotted, module.ancestors(name))}
+            is_fixed_name = helper is not None or bool(module.qualified(name))
+            stale = sorted(parts & changed) if is_fixed_name else []
+            if code is not definition and not is_fixed_name and _exists_only_for_this_run(module, name, code):
+                stale = [name.value]
+            if stale:
+                return f"a spawned child would not see what the parent does to `{stale[0]}`"
+    return ""
 
 
 def is_set_on_import(module: ParsedModule, name: cst.Name) -> bool:

@@ -17,6 +17,7 @@ from torchmp_lint.fixes.syntax.captures import (
     drop_spent_imports,
     import_line,
     require_movable,
+    unbound_state_risk,
 )
 from torchmp_lint.fixes.syntax.linking import new_global, star_importers_words
 from torchmp_lint.fixes.syntax.module import ParsedModule, is_reserved, snake_case
@@ -51,7 +52,7 @@ class Move:
         """Edits to the text that moves."""
         self.in_place: str | None = None
         """The expression that the old name is bound to where the definition was, if any."""
-        self.risk = ""
+        self.risk = unbound_state_risk(module, definition)
         name = definition.name.value
         if not has_plain_decorators(definition):
             self.doubt(f"the decorator of `{name}` now runs once, on import")

@@ -83,6 +83,8 @@ def _action(function: cst.Lambda, node: cst.BaseExpression) -> str:
         key = node.slice[0].slice
         word = _word(key.value) if isinstance(key, cst.Index) else ""
         return f"get_{'item_' * word.isdigit()}{word}" if word else "select"
+    if dotted(getattr(node, "func", None)) == "print":
+        return "report"
     if isinstance(node, cst.Call):
         words = [_word(arg.value) for arg in node.args[:1] if string_value(arg.value)]
         return "_".join(filter(None, [snake_case(last_name(node)), *words]))

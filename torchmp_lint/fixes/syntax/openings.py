@@ -21,8 +21,10 @@ class Opening(NamedTuple):
     value: cst.BaseExpression
     """What is assigned or appended."""
     item: cst.BaseExpression
-    """The expression for one handle: the value, or the item of the comprehension that the value is."""
+    """The expression for one handle: the value, or an item of the list or dict that the value is."""
     is_appended: bool = False
+    through: cst.BaseExpression | None = None
+    """For an item that is taken from a local file as it is appended, the call that opens that file."""
 
 
 @dataclass
@@ -63,6 +65,8 @@ def handles_of(module: ParsedModule, init: cst.FunctionDef, reported: Container[
                 continue
         elif parent := handles.get(dotted(_looped_over(opening, start) or start)):
             opener = parent.opener
+            if opening.is_appended and parent.is_local and not parent.parent and len(parent.openings) == 1:
+                opening, parent = opening._replace(through=parent.openings[0].value), None
         else:
             continue
         if _is_handle(opening.item, opener):
@@ -86,8 +90,13 @@ def _opening(module: ParsedModule, node: cst.CSTNode) -> Opening | None:
                 return Opening(
                     node, assigned, assigned.elt if isinstance(assigned, cst.ListComp) else assigned.value
                 )
-            return Opening(node, assigned, assigned)
+            is_list = isinstance(assigned, cst.List) and assigned.elements
+            return Opening(node, assigned, listed(assigned)[0] if is_list else assigned)
     return None
+
+
+def listed(value: cst.BaseExpression) -> list[cst.BaseExpression]:
+    return [element.value for element in value.elements] if isinstance(value, cst.List) else []
 
 
 def _looped_over(opening: Opening, start: cst.BaseExpression) -> cst.BaseExpression | None:
