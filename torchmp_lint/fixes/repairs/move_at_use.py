@@ -8,7 +8,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Repair
+from torchmp_lint.fixes.edits import Declined, Repair, Unsuited
 from torchmp_lint.fixes.syntax.attributes import accesses, holder_class
 from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import find, last_name, positional

@@ -41,7 +41,7 @@ def lambda_names(module: ParsedModule, function: cst.Lambda) -> list[str]:
     branch = branch_word(module, function)
     outer = module.enclosing(function, cst.ClassDef) or module.enclosing(function, cst.FunctionDef)
     wishes += [f"{stem}_{branch}"] * bool(branch)
-    wishes += [f"{action}_{role}"] if action and role else []
+    wishes += [f"{role}_fn", *actions[:1]] if role else []
     wishes += [f"{_without_verb(snake_case(outer.name.value))}_{stem}"] if outer else []
     return [wish for wish in (*wishes, f"{stem}_fn") if not is_reserved(wish)]
 
