@@ -33,6 +33,8 @@ def lambda_names(module: ParsedModule, function: cst.Lambda) -> list[str]:
     role, action = _role(module, function), _action(function, function.body)
     subject = next((p.name.value for p in positional(function) if len(p.name.value) > 2), "value")
     actions = [action, f"{action}_{subject}", f"apply_{action}"] if action else []
+    if actions and subject != "value" and "_" not in action and action != "identity":
+        actions.insert(0, actions.pop(1))  # `stack_crops` says more than `stack`
     if not role or action == "identity":
         stem = action or ("transform" if positional(function) else "run_task")
         wishes = actions or [stem]
