@@ -256,8 +256,8 @@ def test_a_notebook_keeps_all_but_the_source(style, project, notebook, fix_here)
     expected["cells"][1]["source"].insert(2, "from functools import partial")
     expected["cells"][1]["source"][1] += "\n"
     expected["cells"][2]["source"][3:5] = [
-        *("\n\n", "def run_task(x, scale):\n    return x * scale\n\n\n"),
-        "def main(scale):\n    mp.Pool().map(partial(run_task, scale=scale), [1])\n",
+        *("\n\n", "def scale_value(x, scale):\n    return x * scale\n\n\n"),
+        "def main(scale):\n    mp.Pool().map(partial(scale_value, scale=scale), [1])\n",
     ]
     expected["cells"][2]["source"] = "".join(expected["cells"][2]["source"]).splitlines(keepends=True)
     assert path.read_bytes().decode() == json.dumps(expected, **style) + "\n"
