@@ -24,7 +24,7 @@ _CLASS_REPAIR = "move the class to module level, and pass what it captures to it
 _WRAPPER_REPAIR = "give this wrapper `@functools.wraps`, so that it is found under the name that it replaces"
 _CACHE_REPAIR = "put the cache on the definition, as a decorator, or leave it out in `__getstate__`"
 PROFILE = Profile(
-    fixes=("wrap_decorator", "move_function", "move_class", "rebuild_class"),
+    fixes=("wrap_decorator", "move_function", "move_class", "move_record", "rebuild_class"),
     fix_order=10,
     is_about_importing=True,
 )
