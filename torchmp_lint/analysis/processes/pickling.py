@@ -53,29 +53,31 @@ def contents(
     while waiting and len(parcels) < m.policy.parcels:
         parcel = waiting.popleft()
         choices = options(names.settle(parcel.value))
+        objects = [choice for choice in choices if isinstance(choice, Instance)]
+        kinds, route = {each.kind for each in objects}, parcel.route[:_MAX_ROUTE]
+        is_choice = parcel.is_choice or len({each.cls for each in objects}) > 1
         for value in choices:
-            if (
-                isinstance(value, Const)
-                or value in seen
-                or _is_put_away(value, parcel, choices)
-                or _is_for_threads(value, parcel, choices)
+            if isinstance(value, Const) or value in seen:
+                continue
+            if isinstance(value, Instance) and (
+                _is_put_away(value, parcel, choices) or _is_for_threads(value, parcel, kinds)
             ):
                 continue
             if isinstance(value, Heap):
                 seen.add(value)
-            is_choice = (
-                parcel.is_choice
-                or len({choice.cls for choice in choices if isinstance(choice, Instance)}) > 1
-            )
-            found = parcel._replace(value=value, route=parcel.route[:_MAX_ROUTE], is_choice=is_choice)
+            found = Parcel(value, route, parcel.slot, parcel.crowd, is_choice)
             if pickled and isinstance(value, Instance) and defines(value.cls, "__reduce__", "__reduce_ex__"):
                 waiting.append(found._replace(value=_ask(m, value)))
-            else:
-                parcels.append(found)
-                waiting.extend(inner._replace(is_choice=is_choice) for inner in _inside(m, found, pickled))
-                if by_value and isinstance(value, Function):
-                    for name, held in captured(m, value, by_value):
-                        waiting.append(Parcel(held, f"{name} in {value.name}", None, None, is_choice))
+                continue
+            parcels.append(found)
+            for inner in _inside(m, found, pickled):
+                if not isinstance(inner.value, Const):
+                    waiting.append(
+                        inner if inner.is_choice == is_choice else inner._replace(is_choice=is_choice)
+                    )
+            if by_value and isinstance(value, Function):
+                for name, held in captured(m, value, by_value):
+                    waiting.append(Parcel(held, f"{name} in {value.name}", None, None, is_choice))
     lost = waiting[0] if waiting else next((each for each in parcels if each.value is TOO_MANY), None)
     if lost and pickled:
         site = lost.slot.target if lost.slot else m.nowhere
@@ -83,19 +85,16 @@ def contents(
     return parcels
 
 
-def _is_put_away(value: Value, parcel: Parcel, choices: tuple[Value, ...]) -> bool:
+def _is_put_away(value: Instance, parcel: Parcel, choices: tuple[Value, ...]) -> bool:
     """A handle that is closed, and reset to `None` or deleted where it was opened, is not there any more."""
-    if not (isinstance(value, Instance) and CLOSED in value.cell):
+    if CLOSED not in value.cell:
         return False
     kept = parcel.slot.owner.cell.get(parcel.slot.name, NONE) if parcel.slot else NONE
     return NONE in choices or DELETED in options(kept)
 
 
-def _is_for_threads(value: Value, parcel: Parcel, choices: tuple[Value, ...]) -> bool:
+def _is_for_threads(value: Instance, parcel: Parcel, kinds: set[str]) -> bool:
     """Where a program chooses between backends, the one made for threads is not the one that it sends."""
-    if not isinstance(value, Instance):
-        return False
-    kinds = {choice.kind for choice in choices if isinstance(choice, Instance)}
     if value.option("for_threads"):
         return parcel.is_choice or not kinds.isdisjoint(("queue", "primitive", "proxy"))
     return value.kind in ("queue", "primitive") and "proxy" in kinds

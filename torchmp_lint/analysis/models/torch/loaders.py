@@ -140,7 +140,9 @@ def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
     is_reimport = m.context.process.kind == "reimport"
     if not loader.notes.ready:
         return
-    if not (_has_changed(m, loader) or runs < m.policy.loader_runs or is_reimport):
+    # The last of the usual runs notes what later ones are compared with.
+    has_changed = runs >= m.policy.loader_runs - 1 and _has_changed(m, loader)
+    if not (has_changed or runs < m.policy.loader_runs or is_reimport):
         return
     loader.notes.runs += (m.context.process,)
     cell, workers = loader.cell, worker_count(loader)
