@@ -24,7 +24,7 @@ from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import NONE, External, Instance, Unknown, Value, instances, options
 from torchmp_lint.analysis.models.torch import loaders, modules
-from torchmp_lint.analysis.processes import unpicklable
+from torchmp_lint.analysis.processes import fork_server, unpicklable
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.source.file import is_notebook_name
 from torchmp_lint.syntax.places import Site
@@ -43,6 +43,7 @@ class Program:
     find = staticmethod(definitions.find)
     defines = staticmethod(definitions.defines)
     why_unpicklable = staticmethod(unpicklable.why_unpicklable)
+    is_shared_by_server = staticmethod(fork_server.is_shared)
     worker_count = staticmethod(loaders.worker_count)
     switches_workers_off = staticmethod(loaders.switches_workers_off)
     may = staticmethod(loaders.may)
@@ -53,6 +54,8 @@ class Program:
         self._machine = machine
         self._windows_named = windows_named
         self.strict = strict
+        self.asked: set[Aspect] = set()
+        """What the rules had to know of the host. No host that differs in it is taken to be alike."""
         self.entry_file = machine.entry.file
         self.is_notebook = is_notebook_name(machine.entry.file)
         self._events: dict[type, list[Event]] = defaultdict(list)
@@ -66,6 +69,28 @@ class Program:
     def on_windows(self) -> bool:
         """Whether this run is on Windows, and the user runs on Windows or asked about it."""
         return self._windows_named and self._machine.host.platform == "windows"
+
+    @property
+    def platform(self) -> str:
+        self.asked.add(Aspect.PLATFORM)
+        return self._machine.host.platform
+
+    @property
+    def may_be_python_314(self) -> bool:
+        """Only older ones fork by default."""
+        self.asked.add(Aspect.START_METHOD)
+        return self._machine.host.start_method != "fork"
+
+    @property
+    def shares_by_descriptor(self) -> bool:
+        """Whether torch sends a tensor as a file descriptor. macOS and Windows have only `file_system`."""
+        return not self.signals(Action.SHARES_BY_FILE) and self.platform == "linux"
+
+    @staticmethod
+    def pickler(send: Send) -> str:
+        """Empty for multiprocessing's own, which is the only one that torch teaches to share tensors."""
+        subject = send.boundary.subject
+        return str((subject and subject.option("pickler")) or "")
 
     @property
     def fell_back_to_cpu(self) -> bool:

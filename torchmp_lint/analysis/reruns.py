@@ -5,10 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from torchmp_lint.analysis.core.definitions import defines
-from torchmp_lint.analysis.core.events import Action, CudaUse, Reason, Send, Start, StartMethodClash, Transfer
+from torchmp_lint.analysis.core.events import (
+    Action,
+    CudaUse,
+    ParallelWork,
+    Reason,
+    Send,
+    Start,
+    StartMethodClash,
+    Transfer,
+)
 from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.process_state import CUDA_STARTED
+from torchmp_lint.analysis.core.process_state import CUDA_STARTED, THREADS_STARTED
 from torchmp_lint.analysis.core.values import Class, Function, Instance, Tensor, Value, instances
 from torchmp_lint.analysis.models.torch.loaders import worker_count
 from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
@@ -40,6 +49,7 @@ def stood_for(
             aspects.discard(Aspect.START_METHOD)
     if roughly and not is_idle:
         aspects.discard(Aspect.CUDA)
+    aspects |= program.asked
     alike = [other for other in waiting if _agree(waiting[0], other, aspects, roughly=roughly)]
     for other in alike:
         if other not in exact:
@@ -88,7 +98,13 @@ def _is_plain(value: Value) -> bool:
 
 def _meets_server_state(m: Machine, program: Program) -> bool:
     """Whether a child uses what the script's import made, which a `forkserver` would share."""
-    starts_cuda = any(CUDA_STARTED in imports.state.cell for imports in m.interpreters.spawned.values())
-    handles = (handle for signal in program.signals(Action.USE) for handle in instances(signal.subject))
-    uses_cuda = any(use.process.start for use in program.events(CudaUse))
-    return (starts_cuda and uses_cuda) or any(handle.process.kind == "reimport" for handle in handles)
+    imported = {key for imports in m.interpreters.spawned.values() for key in imports.state.cell}
+    if CUDA_STARTED in imported and any(use.process.start for use in program.events(CudaUse)):
+        return True
+    if any(
+        work.process.start and THREADS_STARTED[work.library] in imported
+        for work in program.events(ParallelWork)
+    ):
+        return True
+    used = (each for signal in program.signals(Action.USE, Action.DRAW) for each in instances(signal.subject))
+    return any(each.process.kind == "reimport" for each in used) or bool(program.reimported(StartMethodClash))

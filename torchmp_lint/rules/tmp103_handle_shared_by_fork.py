@@ -4,7 +4,8 @@ Forked children share one read position, or one socket, with each other and with
 and another reads, so some reads return another sample's bytes, often with no error at all.
 
 It is not reported for a handle that the child opens, for one that is safe to share (`mmap`, h5py by path,
-lmdb with `lock=False`), or when a single child is its only user.
+lmdb with `lock=False`, an archive in memory), for an HTTP client that the parent has not used yet, or when a
+single child is its only user.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.events import Action, Start
 from torchmp_lint.analysis.core.values import Instance
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.rules import Profile
+from torchmp_lint.rules import Profile, forking
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
 SYMPTOM = (
@@ -38,9 +39,16 @@ def check(program: Program) -> Iterator[Hazard]:
     uses = program.signals(Action.USE)
     for use in uses:
         handle, start = use.subject, use.process.start
-        if not (isinstance(handle, Instance) and handle.fact and start and _is_inherited(handle, start)):
+        if not (
+            isinstance(handle, Instance) and handle.fact and start and _is_inherited(program, handle, start)
+        ):
             continue
         others = [other for other in uses if other.subject is handle and other.process is not use.process]
+        if handle.option("connects_late") and not any(
+            other.process is handle.process and (other.order < start.order or start.method != "fork")
+            for other in others
+        ):
+            continue
         has_rival = any(
             other.process.boundary.site != start.boundary.site
             if other.process.boundary
@@ -50,7 +58,7 @@ def check(program: Program) -> Iterator[Hazard]:
         if start.boundary.workers == 1 and not has_rival and not handle.option("safe_without"):
             continue
         slots = [parcel.slot for parcel in start.held if parcel.value is handle and parcel.slot]
-        yield Hazard(
+        hazard = Hazard(
             handle.site,
             f"{handle.option('label')} is opened in the parent and shared by forked children, which "
             "disturb each other's reads",
@@ -60,12 +68,13 @@ def check(program: Program) -> Iterator[Hazard]:
             hints={"resource": (handle.fact.name.removeprefix("builtins."),)},
             marks={"holder": tuple(slot.target for slot in slots[:1])},
         )
+        yield forking.hedged(hazard, start.boundary)
 
 
-def _is_inherited(handle: Instance, start: Start) -> bool:
+def _is_inherited(program: Program, handle: Instance, start: Start) -> bool:
     if handle.notes.safe_to_share:
         return False
     if start.method == "forkserver":
         # The server imports the script once, and every child is forked from it.
-        return handle.process.kind == "reimport"
+        return handle.process.kind == "reimport" and program.is_shared_by_server(start, handle.site)
     return start.method == "fork" and handle.process is not start.child and handle.born < start.order

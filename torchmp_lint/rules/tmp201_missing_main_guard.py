@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import GlobalRead, Start
 from torchmp_lint.analysis.program import SPAWNED, Program
-from torchmp_lint.rules import Profile
+from torchmp_lint.rules import Profile, forking
 from torchmp_lint.rules.hazard import Hazard, start_notes
 from torchmp_lint.syntax.places import Site
 
@@ -37,7 +37,7 @@ def check(program: Program) -> Iterator[Hazard]:
         site, start = next(iter(starts.items()))
         read = {event.name for event in program.events(GlobalRead) if event.site.file == file}
         is_script = file == program.entry_file
-        yield Hazard(
+        hazard = Hazard(
             site,
             f"this starts processes whenever the file is imported, and each spawned child imports "
             f"{'it' if is_script else 'it through the script'}",
@@ -48,3 +48,5 @@ def check(program: Program) -> Iterator[Hazard]:
             hints={"child_globals": tuple(sorted(read))},
             marks={"starts": tuple(starts)},
         )
+        hedged = [forking.hedged(hazard, each.boundary) for each in starts.values()]
+        yield hazard if hazard in hedged else hedged[0]

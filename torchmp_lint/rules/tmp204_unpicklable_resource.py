@@ -4,14 +4,17 @@ Such an object stands for something that lives in one process, so pickle refuses
 dataset that opens lmdb, h5py or a file in `__init__`: it works under `fork`, and fails once workers are
 spawned.
 
-It is not reported when the child opens the resource, or when `__getstate__` leaves it out.
+It is not reported when the child opens the resource, or when `__getstate__` leaves it out. dill, which
+`multiprocess`, pathos and `datasets` use, also takes thread locks and plain files; cloudpickle takes text
+files that are open for reading.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.values import Container, Instance
+from torchmp_lint.analysis.core.events import Send, Start
+from torchmp_lint.analysis.core.values import Container, Instance, Value
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
@@ -24,28 +27,36 @@ REPAIR = (
     "keep only what is needed to open it, open it in each process on first use, and leave it out in "
     "`__getstate__`"
 )
-_REPAIRS = {
-    "dict": "keep `list(...)` of it",
-    "generator": "keep a list, or make the generator in the process that uses it",
-    "module": "import the module where it is used, rather than keeping it",
-    "multiprocessing": "leave it out; pass a queue or lock through `initargs`, or use a manager's",
-}
 PROFILE = Profile(fixes=("copy_view", "open_lazily", "reopen_in_child"), fix_order=30)
 
 
 def check(program: Program) -> Iterator[Hazard]:
     for send, parcel in program.pickled():
         value, slot = parcel.value, parcel.slot
-        refusal = program.why_unpicklable(value, send.purpose)
-        if refusal is None or (send.boundary.by_value and refusal.made_by.startswith(("module", "dict"))):
+        refusal = program.why_unpicklable(value, send.purpose, program.pickler(send))
+        if refusal is None or _is_spared(program, send, value, refusal.made_by):
             continue
+        since = " from Python 3.14 on" if refusal.made_by.startswith("itertools.") else ""
         yield Hazard(
             value.site if isinstance(value, Instance | Container) else slot.source if slot else send.site,
-            f"{refusal.label} cannot be pickled, as it must be {when(send)}",
+            f"{refusal.label} cannot be pickled{since}, as it must be {when(send)}",
             send_notes(send, parcel.route, slot),
             method_of(send),
             error=refusal.error,
-            help=_REPAIRS.get(refusal.made_by.partition(".")[0], ""),
+            help=refusal.advice,
             hints={"resource": (refusal.made_by,)},
             marks={"holder": (slot.target,) if slot else ()},
         )
+
+
+def _is_spared(program: Program, send: Send, value: Value, made_by: str) -> bool:
+    """Whether this Python, this platform or this program can send it all the same."""
+    if made_by.startswith("itertools."):
+        return not program.may_be_python_314
+    if made_by.startswith("dict."):
+        # Loading the managers' module teaches multiprocessing to send views as lists.
+        starts = program.events(Start, send.process)
+        return any(start.boundary.kind == "manager" and start.order < send.order for start in starts)
+    return (
+        isinstance(value, Instance) and bool(value.option("spawn_error")) and not program.shares_by_descriptor
+    )

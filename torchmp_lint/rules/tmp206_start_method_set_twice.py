@@ -1,8 +1,9 @@
 """`set_start_method` runs when the start method is already fixed.
 
 It may be called once, before anything has used the default: making a queue or a pool, or iterating a loader
-with workers, is enough to fix that. A spawned child has its method set before it imports the script, so a
-call outside the main guard fails there.
+with workers, is enough to fix that. So is a tqdm bar, a parallel numba function or importing torchrl. A
+spawned child has its method set before it imports the script, so a call outside the main guard fails there;
+only Python 3.14's fork server imports the script first.
 
 It is not reported with `force=True`, when the error is caught, or after a check of
 `get_start_method(allow_none=True)`.
@@ -19,6 +20,7 @@ from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = "RuntimeError: context has already been set"
 REPAIR = "call it once, first thing under the main guard, or use `get_context(...)` where the processes start"
+_EARLIER = "call it before that, pass `force=True`, or use `get_context(...)` where the processes start"
 PROFILE = Profile(fixes=("set_start_method_once",), fix_order=80)
 
 
@@ -37,6 +39,7 @@ def check(program: Program) -> Iterator[Hazard]:
                     "boundary" if on_import else "step",
                 )
             ],
+            help="" if on_import else _EARLIER,
             error="context has already been set",
             hints={"why": ("reimport" if on_import else "already-set",)},
         )

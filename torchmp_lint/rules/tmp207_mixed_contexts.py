@@ -32,11 +32,12 @@ def check(program: Program) -> Iterator[Hazard]:
             and value.fact
             and value.notes.method == "fork"
         ):
+            label = value.option("label") or f"this `{value.fact.short_name}`"
             yield Hazard(
                 value.site,
-                f"this `{value.fact.short_name}` is made for fork, and {send.boundary.label} hands "
-                f"it to a {send.method} process",
+                f"{label} is made for fork, and {send.boundary.label} hands it to a {send.method} process",
                 send_notes(send, parcel.route, parcel.slot),
                 "fork",
+                help=value.option("advice") or "",
                 error=SYMPTOM.removeprefix("RuntimeError: "),
             )

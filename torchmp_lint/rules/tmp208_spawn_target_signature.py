@@ -20,6 +20,13 @@ SYMPTOM = (
     "after * must be an iterable"
 )
 REPAIR = "give the function a first parameter for the rank, and one for each item of `args`"
+_REPAIRS = {
+    "args-not-sequence": "pass a tuple; one of a single item needs a comma, as in `args=(config,)`",
+    "no-rank": "give the function a first parameter for the rank",
+    "too-many": "`spawn` passes the rank itself; give `args` one item for each parameter after it",
+    "too-few": "add the missing value to `args`, or give the parameter a default",
+    "twice": "the rank and `args` fill the first parameters, so bind by keyword only those that come later",
+}
 PROFILE = Profile(fixes=("spawn_arguments",), fix_order=50)
 
 
@@ -31,9 +38,7 @@ def check(program: Program) -> Iterator[Hazard]:
             launch.text,
             [Note(site, "the function is defined here") for site in target],
             outcome="fails in every child",
-            help="pass a tuple; one of a single item needs a comma, as in `args=(config,)`"
-            if launch.problem == "args-not-sequence"
-            else "",
+            help=_REPAIRS.get(launch.problem, ""),
             hints={"problem": (launch.problem,)},
             marks={"target": target},
         )

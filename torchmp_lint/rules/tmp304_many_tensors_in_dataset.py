@@ -4,8 +4,9 @@ torch sends each tensor through a piece of shared memory of its own, which costs
 Windows, a file mapping. `forkserver` can pass about 250 of them, and `spawn` as many as the open-file limit
 allows.
 
-It is not reported for one stacked tensor or views of one, for NumPy arrays, for a few tensors, or when `fork`
-is pinned.
+It is not reported for one stacked tensor or views of one, for NumPy arrays, for a few tensors or one per
+category, when `fork` is pinned, or under the `file_system` sharing strategy, the only one on macOS. Windows
+has no fixed limit: there it is a warning, given when the check runs on Windows or names it.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Action
-from torchmp_lint.analysis.core.values import MAYBE_MODULE, VIEW, Tensor, Unknown
+from torchmp_lint.analysis.core.values import MAYBE_MODULE, PER_CATEGORY, VIEW, Tensor, Unknown
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
@@ -23,11 +24,10 @@ SYMPTOM = (
 )
 REPAIR = "stack the samples into one tensor, or keep them as NumPy arrays and convert each when it is fetched"
 _MOST_DESCRIPTORS = 245
+_ON_WINDOWS = "fails if the mappings exhaust the paging file"
 
 
 def check(program: Program) -> Iterator[Hazard]:
-    if program.signals(Action.SHARES_BY_FILE) and not program.on_windows:
-        return
     per_sample = {signal.subject for signal in program.signals(Action.INDEXED_PER_SAMPLE)}
     for send, parcel in program.pickled():
         tensor, crowd = parcel.value, parcel.crowd
@@ -36,21 +36,28 @@ def check(program: Program) -> Iterator[Hazard]:
             or not isinstance(tensor, Tensor)
             or crowd is None
             or crowd not in per_sample
+            or program.pickler(send)
         ):
             continue
-        if program.switches_workers_off(send.boundary.subject) and not program.strict:
+        is_avoided = program.switches_workers_off(send.boundary.subject)
+        if is_avoided and not program.strict:
             continue
         # Beside unknown items, a tensor is more likely a value that the analysis has blurred with them.
         if any(isinstance(item, Unknown) and not item.additions for item in program.stored(crowd).values):
             continue
         count = program.stored(crowd).count
-        if not tensor.traits & (VIEW | MAYBE_MODULE) and (count is None or count > _MOST_DESCRIPTORS):
+        if tensor.traits & (VIEW | MAYBE_MODULE | PER_CATEGORY) or (
+            count is not None and count <= _MOST_DESCRIPTORS
+        ):
+            continue
+        if program.shares_by_descriptor or program.on_windows:
             yield Hazard(
                 crowd.holder.target if crowd.holder else crowd.site,
                 "this holds one tensor per sample, and each costs a file descriptor or mapping "
                 "when workers are spawned",
                 [Note(tensor.origin, "the tensors are made here"), boundary_note(send.boundary)],
                 send.method,
-                outcome="fails on more than a few hundred samples",
-                error="Too many open files; on Windows, Couldn't open shared file mapping",
+                outcome=_ON_WINDOWS if program.on_windows else "fails on more than a few hundred samples",
+                severity="warning" if is_avoided or program.on_windows else "error",
+                error="Couldn't open shared file mapping" if program.on_windows else "Too many open files",
             )

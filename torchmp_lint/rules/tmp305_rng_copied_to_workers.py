@@ -2,9 +2,10 @@
 
 A loader gives the global generators of `random`, NumPy and torch a new seed in each worker. A generator that
 the dataset or a transform holds is only copied, so all workers draw the same numbers, and draw them again in
-the next epoch.
+the next epoch. One at module level is copied by `fork`, and by Python 3.14's fork server too.
 
-It is not reported when the generator is seeded again per worker or per item.
+It is not reported when the generator is seeded again per worker or per item, as MONAI's loader does for
+its transforms.
 """
 
 from __future__ import annotations
@@ -39,7 +40,10 @@ def check(program: Program) -> Iterator[Hazard]:
             if not isinstance(generator, Instance) or generator.site in seeded or draw.site in renewed_at:
                 continue
             # Each spawned worker's import makes a new one, which differs unless its seed is fixed.
-            if generator.process.kind == "reimport" and not generator.notes.fixed_seed:
+            is_own = generator.process.kind == "reimport" and not program.is_shared_by_server(
+                start, generator.site
+            )
+            if is_own and not generator.notes.fixed_seed:
                 continue
             # Workers that share items out must shuffle them alike.
             if program.signals(Action.WORKER_INFO, process=worker) and draw.text == "shuffle":

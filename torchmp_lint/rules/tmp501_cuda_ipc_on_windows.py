@@ -3,7 +3,8 @@
 Processes share CUDA memory through an interface that Windows does not support. Older versions of torch
 raise an error; newer ones silently turn the tensor to zeros, in the receiver and in the sender.
 
-It is reported only when the check runs on Windows, or `--platform windows` is given.
+It is reported only when the check runs on Windows, or `--platform windows` is given. joblib, Ray and dill
+copy the tensor instead of sharing it, so they are not affected.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ def check(program: Program) -> Iterator[Hazard]:
         if (
             not (is_model or (isinstance(value, Tensor) and value.device.may_be_cuda))
             or not program.on_windows
+            or program.pickler(send)
         ):
             continue
         yield Hazard(

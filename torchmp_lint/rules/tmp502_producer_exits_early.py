@@ -4,7 +4,8 @@ A tensor on a queue or pipe is only a handle to shared memory, and the receiver 
 sender when it takes the item. If the sender has ended by then, that fails.
 
 It is not reported when the child waits for an event, a reply or its next task, for NumPy arrays and plain
-values, for a manager's queue, or under the `file_system` sharing strategy.
+values, for a manager's queue, or under the `file_system` sharing strategy, the only one on macOS. That
+strategy is no help on Windows, which is reported when the check runs on Windows or names it.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ PROFILE = Profile(hang_order=3)
 
 
 def check(program: Program) -> Iterator[Hazard]:
-    if program.signals(Action.SHARES_BY_FILE) or program.may_hide(Effect.STARTS):
+    if program.may_hide(Effect.STARTS):
         return
     for send in program.events(Send):
         channel, boundary = send.boundary.subject, send.process.boundary
@@ -35,6 +36,7 @@ def check(program: Program) -> Iterator[Hazard]:
             continue
         if (
             boundary is None
+            or program.pickler(send)
             or boundary.kind in ("pool", "executor")
             or any(loop.endless and not loop.breaks for loop in send.context.loops)
         ):
@@ -51,12 +53,20 @@ def check(program: Program) -> Iterator[Hazard]:
             for sleep in sleeps
         ):
             continue  # it polls for something
-        if any(isinstance(parcel.value, Tensor) for parcel in send.parcels):
+        if any(isinstance(parcel.value, Tensor) for parcel in send.parcels) and _needs_sender(program):
             yield Hazard(
                 send.site,
                 "the child sends a tensor and may end before it is received, which takes the "
                 "tensor's memory with it",
                 [boundary_note(boundary)],
-                outcome="fails in the receiver on Linux",
-                error="ConnectionRefusedError or FileNotFoundError, in rebuild_storage_fd",
+                outcome="fails in the receiver",
+                error="Couldn't open shared event"
+                if program.platform == "windows"
+                else "ConnectionRefusedError or FileNotFoundError, in rebuild_storage_fd",
             )
+
+
+def _needs_sender(program: Program) -> bool:
+    if program.signals(Action.SHARES_BY_FILE):
+        return program.on_windows
+    return program.platform != "macos"

@@ -3,7 +3,8 @@
 The graph cannot follow it there, so torch refuses to pickle it. On a queue, or in a loader's worker, the
 error is only printed, and the receiver waits for ever.
 
-It is not reported when the tensor is detached, or was made under `no_grad`.
+It is not reported when the tensor is detached, or was made under `no_grad`. joblib, Ray and dill do not use
+torch's way of pickling, and send a copy without the graph.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ def check(program: Program) -> Iterator[Hazard]:
     detached = {signal.subject for signal in program.signals(Action.DETACHED)}
     for send, parcel in program.pickled():
         tensor = parcel.value
+        if program.pickler(send):
+            continue
         if isinstance(tensor, Tensor) and tensor.traits & NON_LEAF and tensor not in detached:
             yield Hazard(
                 send.sent_at,

@@ -39,7 +39,8 @@ def check(program: Program) -> Iterator[Hazard]:
             for s in program.signals(Action.JOIN, process=start.process)
             if s.subject is start.boundary.subject and s.order > start.order
         ]
-        if not joins or not reads or (_is_small(program, send) and not program.strict):
+        is_small = _is_small(program, send)
+        if not joins or not reads or (is_small and not program.strict):
             continue
         join = joins[0]
         if all(read.process is start.process and read.order > join.order for read in reads):
@@ -53,6 +54,7 @@ def check(program: Program) -> Iterator[Hazard]:
                     boundary_note(start.boundary),
                 ],
                 outcome="hangs once the child has sent about 64 kB",
+                severity="warning" if is_small else "error",
             )
 
 

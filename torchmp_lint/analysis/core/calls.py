@@ -145,6 +145,8 @@ def _call_external(m: Machine, callee: External, arguments: Call) -> Value:
 def _initialise(m: Machine, instance: Instance, arguments: Call) -> None:
     if instance.fact:
         INITIALISERS[instance.kind](m, instance, arguments)
+    else:
+        hooks.initialise_unknown_base.run(m, instance, arguments)
 
 
 def _construct(m: Machine, cls: Class, arguments: Call) -> Value:

@@ -104,6 +104,16 @@ def taken_from(m: Machine, container: Container, value: Value) -> Value:
 
 
 @Hook
+def library_imported(m: Machine, dotted: str, site: Site) -> None:
+    pass
+
+
+@Hook
+def initialise_unknown_base(m: Machine, instance: Instance, call: Call) -> None:
+    """The constructor of a library class that no fact describes runs for a class of the project."""
+
+
+@Hook
 def environment_variable(name: Value) -> Value:
     return UNKNOWN
 

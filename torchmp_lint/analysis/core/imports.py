@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from torchmp_lint.analysis.core import names
+from torchmp_lint.analysis.core import hooks, names
 from torchmp_lint.analysis.core.events import ALL_RANKS, Caller, Context
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Frame, Imports, Machine
@@ -227,6 +227,11 @@ def _run_modules(m: Machine, targets: list[Target], site: Site) -> bool:
 def _import_in_order(m: Machine, node: ir.Import) -> Value:
     target = _project_target(m, node)
     if target and not _run_modules(m, m.code.modules.run_by(target, node.module, node.name), m.site(node.at)):
+        if target.file and target.file not in m.imports.modules:
+            # The module itself can wait, but the libraries that it imports may change this process.
+            for item in m.code.index(target.file).imports:
+                if item.when == "always":
+                    hooks.library_imported.run(m, f"{item.module}.{item.name}", m.site(node.at))
         return Deferred(m, _import, node, _bound_name(node))
     return _import(m, node)
 
@@ -261,6 +266,7 @@ def _import_external(m: Machine, node: ir.Import) -> Value:
     top = node.module.partition(".")[0]
     if (fact := m.knowledge.fact(top)) and fact.kind == "nvml_import":
         m.store.write(m.state, NVML_CHECK, TRUE)
+    hooks.library_imported.run(m, f"{node.module}.{node.name}", m.site(node.at))
     if node.name in (None, "*"):
         return External(dotted if node.alias or node.name else m.knowledge.canonical(top), True)
     return names.external(m, f"{dotted}.{node.name}")

@@ -36,7 +36,8 @@ OUTPUT = 1 << 17  # came out of a model, so it is wherever the model is
 KEPT_ON_CPU = 1 << 18  # put there by name, so the code around it is meant for the CPU
 PRIVATE = 1 << 19  # an array in ordinary memory, of which each process has its own copy
 SKIPPED = 1 << 20  # returned by a call that was not followed, and that may make a cause
-INHERITED = ON_REPLICA | FROM_INPUT | RANDOM | FROM_INDEX | OUTPUT
+PER_CATEGORY = 1 << 28  # computed from one of the distinct values of something, of which there are few
+INHERITED = PER_CATEGORY | ON_REPLICA | FROM_INPUT | RANDOM | FROM_INDEX | OUTPUT
 """The traits that a result takes from its operands."""
 
 SOME_DIMENSIONS = 99

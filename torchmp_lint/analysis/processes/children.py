@@ -16,36 +16,32 @@ from torchmp_lint.analysis.core.events import (
     Start,
 )
 from torchmp_lint.analysis.core.machine import Imports, Machine
-from torchmp_lint.analysis.core.process_state import CUDA_STARTED, METHOD_FIXED, START_METHOD, SURELY_FIXED
+from torchmp_lint.analysis.core.process_state import CUDA_STARTED, FORK_SAFE, NVML_CHECK, THREADS_STARTED
 from torchmp_lint.analysis.core.values import (
     NONE,
-    TRUE,
     UNKNOWN,
     Class,
+    Const,
     External,
     Function,
     Heap,
+    Key,
     Mark,
     Value,
     constant,
     options,
 )
+from torchmp_lint.analysis.processes import fork_server
+from torchmp_lint.analysis.processes.defaults import default_method as default_method
+from torchmp_lint.analysis.processes.defaults import package_of
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.knowledge.effects import CAUSES, LEADING
 from torchmp_lint.settings import START_METHODS
 from torchmp_lint.syntax.places import Site
 
-
-def default_method(m: Machine, site: Site | None = None) -> Mark:
-    """The default start method, marked where it was set. Using it at `site` fixes it for good."""
-    if site:
-        m.store.write(m.state, SURELY_FIXED, TRUE)
-    if site and METHOD_FIXED not in m.state.cell:
-        m.store.write(
-            m.state, METHOD_FIXED, Mark(site, "this call has already used the default start method")
-        )
-    pinned = m.state.cell.get(START_METHOD)
-    return pinned if isinstance(pinned, Mark) else Mark(m.nowhere, m.host.start_method)
+ONE_THREAD_ASKED = Key("OMP_NUM_THREADS is 1")
+"""OpenMP reads the variable once, when torch is loaded."""
+_SET_BY_ENVIRONMENT = (NVML_CHECK, FORK_SAFE["numba"], ONE_THREAD_ASKED)
 
 
 def chosen_method(choice: Value | None, site: Site) -> Mark | None:
@@ -72,7 +68,8 @@ def start(
     seen: bool = True,
 ) -> Start:
     """Record that `boundary` starts children, and hands them `payload`."""
-    method = choice or default_method(m, site if seen else None)
+    package = package_of(boundary.subject)
+    method = choice or default_method(m, site if seen else None, package)
     event = m.emit(
         Start(site, boundary, method.text, None if method.site == m.nowhere else method.site, seen)
     )
@@ -81,14 +78,19 @@ def start(
     if method.text == "fork":
         event.inherited = dict(m.state.cell)
     elif method.text and m.context.process.kind != "reimport":
-        fresh = _reimport(m, boundary)
-        event.inherited = dict(fresh.state.cell)
-        if method.text == "spawn":
-            # What the import did, it did in the child itself.
-            event.inherited.pop(CUDA_STARTED, None)
+        event.inherited = dict(_reimport(m, boundary, method.text).state.cell)
+        if method.text == "forkserver":
+            event.inherited[fork_server.SHARED_IMPORTS] = Const(fork_server.preloaded(m))
+        for key in (CUDA_STARTED, *THREADS_STARTED.values()):
+            # What a child's own import has started, it has started in the child itself.
+            if isinstance(mark := event.inherited.get(key), Mark) and not fork_server.is_shared(
+                event, mark.site
+            ):
+                del event.inherited[key]
         send(m, boundary, site, "start", payload, method.text)
-    event.inherited[SURELY_FIXED] = TRUE
-    event.inherited[START_METHOD] = event.inherited[METHOD_FIXED] = Mark(method.site, method.text or "spawn")
+    if boundary.kind != "fork":
+        own = Mark(method.site, method.text or "spawn")
+        event.inherited.update(package.settled_on(own, own))
     return event
 
 
@@ -107,7 +109,7 @@ def send(
 
 def _require_names(m: Machine, event: Send) -> None:
     """Pickle sends a function or class as its name, which the child's import must have bound."""
-    script = _reimport(m, event.boundary).modules.get(m.entry.file)
+    script = _reimport(m, event.boundary, event.method).modules.get(m.entry.file)
     for parcel in event.parcels:
         value = parcel.value
         if (
@@ -131,7 +133,7 @@ def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None])
         return UNKNOWN
     outer = m.context, m.state, m.imports, m.log.unfinished
     if started.method in ("spawn", "forkserver") and not started.boundary.by_value:
-        m.imports = _reimport(m, started.boundary)
+        m.imports = _reimport(m, started.boundary, started.method)
     grad_enabled = m.context.grad_enabled if started.method == "fork" else None
     m.context = Context(started.child, m.context.caller, grad_enabled=grad_enabled, on_cpu=m.context.on_cpu)
     m.state, m.log.unfinished = m.new(Heap, started.site), []
@@ -150,20 +152,31 @@ def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None])
     return result
 
 
-def _reimport(m: Machine, boundary: Boundary) -> Imports:
+def _reimport(m: Machine, boundary: Boundary, started_by: str | None) -> Imports:
     """The modules of a spawned child, which begins by importing the script under another name."""
-    method = default_method(m)
-    key = method.text if boundary.imports_main else ""
+    package = package_of(boundary.subject)
+    method = default_method(m, None, package)
+    # Python 3.14's server imports the script before it learns the start method. Older ones may not.
+    is_told_method = not (
+        started_by == "forkserver"
+        and m.host.start_method == "forkserver"
+        and fork_server.SCRIPT in fork_server.preloaded(m)
+    )
+    key = f"{package.name} {method.text} {is_told_method}" if boundary.imports_main else ""
     if key in m.interpreters.spawned:
         return m.interpreters.spawned[key]
     outer = m.context, m.state, m.imports, m.log.unfinished, m.ranks, m.frame
     main = m.imports.parent or m.imports
+    environment = {name: m.state.cell[name] for name in _SET_BY_ENVIRONMENT if name in m.state.cell}
     m.context, m.log.unfinished, m.ranks = Context(Process("reimport", boundary=boundary)), [], ALL_RANKS
     m.state, m.frame = m.new(Heap, m.nowhere), m.interpreters.outermost_frame
-    m.state.cell[START_METHOD] = method
-    m.state.cell[METHOD_FIXED] = Mark(
-        boundary.site, "a spawned child has its start method set before it imports this file"
-    )
+    m.state.cell.update(environment.items())
+    m.state.cell[package.method] = method
+    if ONE_THREAD_ASKED in environment:
+        m.state.cell[FORK_SAFE["torch"]] = environment[ONE_THREAD_ASKED]
+    if is_told_method:
+        why = Mark(boundary.site, "a spawned child has its start method set before it imports this file")
+        m.state.cell.update(package.settled_on(method, why))
     fresh = m.imports = m.interpreters.spawned[key] = Imports(m.context.process, m.state)
     fresh.parent, fresh.is_eager = main, m.entry.is_program
     position = len(m.store.trail)

@@ -22,6 +22,7 @@ from torchmp_lint.analysis.core.values import (
     Const,
     Container,
     Dictionary,
+    Function,
     Heap,
     Instance,
     Items,
@@ -33,6 +34,8 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.knowledge.effects import Effect
 
+BAGGAGE = Key("baggage")
+"""A tuple of what a library has attached to a module or function, and pickle meets with it."""
 _MAX_ROUTE = 120
 
 
@@ -97,6 +100,8 @@ def _inside(m: Machine, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
         crowd = value if count is None or count > MAX_EXACT_ITEMS else None
     if isinstance(value, Unknown) and value.additions:
         yield parcel._replace(value=value.additions)
+    elif isinstance(value, Function) and BAGGAGE in value.cell:
+        yield parcel._replace(value=value.cell[BAGGAGE])
     elif isinstance(value, Bound):
         yield Parcel(value.receiver, f"{route}.__self__", parcel.slot)
     elif isinstance(value, Dictionary):

@@ -15,12 +15,34 @@ from torchmp_lint.analysis.core.values import (
     integer,
 )
 from torchmp_lint.analysis.models.multiprocessing import pools
+from torchmp_lint.analysis.models.multiprocessing.processes import call_with
 from torchmp_lint.knowledge import Fact
+
+_MULTIPROCESS = {
+    "package": "multiprocess",
+    "pickler": "dill",
+    "advice": 'call `multiprocess.set_start_method("spawn")` under the main guard; the one of '
+    "`multiprocessing` has no say here",
+}
 
 
 @function("hf_dataset")
 def _hugging_face_dataset(m: Machine, fact: Fact, call: Call) -> Value:
+    if fact.options.get("prepares") and _processes(call) not in (0, 1):
+        only_if = "the dataset has several files and is not in the cache yet"
+        pools.workers_of(m, _pool(m, call, fact.short_name, only_if=only_if), call.site)
     return m.new_instance(call.site, fact)
+
+
+def _processes(call: Call) -> int | None:
+    given = call.keywords.get("num_proc", NONE)
+    return 0 if given == NONE else integer(given)
+
+
+def _pool(m: Machine, call: Call, name: str, **options: str) -> Instance:
+    pool = m.new_instance(call.site, Fact("pool", f"datasets.{name}", options=_MULTIPROCESS | options))
+    pool.notes.arguments = {"processes": call.keywords["num_proc"]}
+    return pool
 
 
 @method("hf_dataset", "*")
@@ -31,15 +53,16 @@ def _hugging_face_operation(m: Machine, dataset: Instance, call: Call) -> Value:
         m.store.write(holder, "transform", function_)
         return holder
     if call.name in ("map", "filter"):
-        processes = call.keywords.get("num_proc", NONE)
-        if processes == NONE or integer(processes) in (0, 1):
-            m.call(function_, Call(call.site, UNKNOWN))
+        task = call_with(m, call.site, m.new_tuple(call.site, UNKNOWN), call.keywords.get("fn_kwargs"))
+        task.open = False
+        if _processes(call) == 0:
+            m.call(function_, task)
         else:
-            pool = m.new_instance(
-                call.site,
-                Fact("pool", f"datasets.{call.name}", options=dataset.fact.options if dataset.fact else {}),
-            )
-            pools.run_task(m, pool, function_, Call(call.site, UNKNOWN))
+            pools.run_task(m, _pool(m, call, call.name), function_, task)
+    elif call.name in ("save_to_disk", "push_to_hub") and _processes(call) != 0:
+        pools.workers_of(m, _pool(m, call, call.name, method="spawn"), call.site)
+    elif call.name in ("to_csv", "to_json", "to_sql") and _processes(call) not in (0, 1):
+        pools.workers_of(m, _pool(m, call, call.name, package="multiprocessing"), call.site)
     elif call.name == "__getitem__" and not isinstance(constant(call.first), str):
         return (
             m.call(dataset.cell["transform"], Call(call.site, UNKNOWN))

@@ -9,18 +9,57 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Const,
     Instance,
+    Key,
     Value,
     constant,
     instances,
+    options,
     some_of,
 )
 from torchmp_lint.analysis.models.multiprocessing import pools
 from torchmp_lint.knowledge import Fact
 
+_CONFIG = Key("joblib's defaults")
+_SETTINGS = ("n_jobs", "backend", "prefer", "require")
+_PLAIN_POOL = Fact("pool", "joblib.Parallel", options={"pickler": "pickle"})
+
 
 @initialiser("joblib_parallel")
 def _configure(m: Machine, instance: Instance, call: Call) -> None:
     keep_arguments(m, instance, call)
+    for name in _SETTINGS:
+        if instance.cell.get(name, NONE) == NONE:
+            m.store.write(instance, name, m.state.cell.get((_CONFIG, name), NONE))
+
+
+@initialiser("joblib_config")
+def _set_defaults(m: Machine, config: Instance, call: Call) -> None:
+    """It holds from here, with or without a `with` statement."""
+    given = {"n_jobs": Const(config.option("n_jobs"))} | call.named(config.fact)
+    config.notes.arguments = {name: m.state.cell.get((_CONFIG, name), NONE) for name in _SETTINGS}
+    for name in _SETTINGS:
+        if given.get(name, NONE) != NONE:
+            m.store.write(m.state, (_CONFIG, name), given[name])
+
+
+@method("joblib_config", "__exit__ unregister")
+def _restore_defaults(m: Machine, config: Instance, call: Call) -> Value:
+    for name, value in config.notes.arguments.items():
+        m.store.write(m.state, (_CONFIG, name), value)
+    return NONE
+
+
+def _stays_in_process(parallel: Instance) -> bool:
+    """A backend that is not known may well be threads."""
+    n_jobs, backend, prefer, require = (parallel.cell.get(name, NONE) for name in _SETTINGS)
+    if n_jobs in (NONE, Const(1)) or require != NONE:
+        return True
+    if backend == NONE:
+        return prefer not in (NONE, Const("processes"))
+    return any(
+        not isinstance(option, Const) or option.value in ("threading", "sequential")
+        for option in options(backend)
+    )
 
 
 @function("joblib_delayed")
@@ -37,12 +76,8 @@ def _delayed_call(m: Machine, delayed: Instance, call: Call) -> Value:
 
 @method("joblib_parallel", "__call__")
 def _parallel(m: Machine, parallel: Instance, call: Call) -> Value:
-    backend, preference = (constant(parallel.cell.get(name)) for name in ("backend", "prefer"))
-    in_process = backend == "threading" or preference == "threads" or "require" in parallel.cell
-    in_process = in_process or parallel.cell.get("n_jobs", NONE) in (NONE, Const(1))
-    pool = m.new_instance(
-        parallel.site, Fact("pool", "joblib.Parallel") if backend == "multiprocessing" else parallel.fact
-    )
+    in_process, backend = _stays_in_process(parallel), constant(parallel.cell.get("backend"))
+    pool = m.new_instance(parallel.site, _PLAIN_POOL if backend == "multiprocessing" else parallel.fact)
     results = []
     for task in instances(m.iterate(call.first, call.site).element, "joblib_delayed"):
         target, arguments = task.cell["function"], task.notes.call or Call(call.site)

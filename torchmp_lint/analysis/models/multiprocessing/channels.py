@@ -1,13 +1,14 @@
-"""Queues, pipes, locks and managers: what processes use to talk."""
+"""Queues, pipes, locks and managers' proxies: what processes use to talk."""
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core.events import Action, Boundary
+from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import FALSE, NONE, UNKNOWN, Instance, Value
 from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of, own_method
 from torchmp_lint.analysis.processes import children
+from torchmp_lint.analysis.processes.defaults import default_method, package_of
 from torchmp_lint.knowledge import Fact
 
 
@@ -15,7 +16,8 @@ from torchmp_lint.knowledge import Fact
 def _primitive(m: Machine, primitive: Instance, call: Call) -> None:
     # A lock belongs to the context that made it; `Value(lock=False)` has none.
     if call.keywords.get("lock") != FALSE:
-        primitive.notes.method = (own_method(m, primitive) or children.default_method(m, call.site)).text
+        made_for = own_method(m, primitive) or default_method(m, call.site, package_of(primitive))
+        primitive.notes.method = made_for.text
 
 
 @initialiser("shared_memory")
@@ -25,14 +27,9 @@ def _shared_memory(m: Machine, memory: Instance, call: Call) -> None:
 
 @function("pipe")
 def _pipe(m: Machine, fact: Fact, call: Call) -> Value:
-    ends = [m.new_instance(call.site, Fact("connection", fact.name)) for _ in range(2)]
+    ends = [m.new_instance(call.site, Fact("connection", fact.name, options=fact.options)) for _ in range(2)]
     ends[0].notes.other_end, ends[1].notes.other_end = ends[1], ends[0]
     return m.new_tuple(call.site, *ends)
-
-
-@initialiser("manager")
-def _manager(m: Machine, manager: Instance, call: Call) -> None:
-    children.start(m, boundary_of(manager, "manager", "`Manager`"), call.site, own_method(m, manager), {})
 
 
 @method(
@@ -40,7 +37,7 @@ def _manager(m: Machine, manager: Instance, call: Call) -> None:
     "Queue JoinableQueue Lock RLock Event Condition Semaphore Barrier Value Array Namespace list dict",
 )
 def _proxy(m: Machine, manager: Instance, call: Call) -> Value:
-    return m.new_instance(call.site, Fact("proxy", call.name))
+    return m.new_instance(call.site, Fact("proxy", call.name, options={"pickler": manager.option("pickler")}))
 
 
 @method("queue proxy", "put put_nowait")
@@ -49,7 +46,7 @@ def _proxy(m: Machine, manager: Instance, call: Call) -> Value:
 def _put(m: Machine, channel: Instance, call: Call) -> Value:
     label = {"queue": "the queue", "connection": "the pipe", "proxy": "the manager"}[channel.kind]
     item = call.args[-1] if call.name == "__setitem__" and call.args else call.first
-    children.send(m, Boundary("queue", label, channel.site, channel), call.site, "item", {"item": item}, None)
+    children.send(m, boundary_of(channel, "queue", label), call.site, "item", {"item": item}, None)
     return NONE
 
 

@@ -7,20 +7,24 @@ from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action, BadLaunch
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import RANK
-from torchmp_lint.analysis.core.registry import function
+from torchmp_lint.analysis.core.registry import function, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
+    NONE,
     SMALL,
     TRUE,
+    UNKNOWN,
     Const,
     Dictionary,
     Function,
     Instance,
+    Items,
     PerRank,
     Tensor,
     Text,
     Unknown,
     Value,
+    instances,
     integer,
     options,
     traits_of,
@@ -28,7 +32,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of, call_with, own_method
 from torchmp_lint.analysis.models.python.callables import unbind
 from torchmp_lint.analysis.processes import children
-from torchmp_lint.knowledge import Fact
+from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax import ir
 
 
@@ -37,7 +41,7 @@ def _launch(m: Machine, fact: Fact, call: Call) -> Value:
     spellings = fact.options.get("spellings", {})
     arguments = {spellings.get(name, name): value for name, value in call.named(fact).items()}
     target, args, site = arguments.get("fn") or call.first, arguments.get("args"), call.site
-    count = integer(arguments.get("nprocs", Const(1) if fact.options.get("rank") else None))
+    count = integer(arguments.get("nprocs", Const(fact.options.get("processes"))))
     if fact.options.get("loose_arguments"):
         inner, args = Call(site), m.new_tuple(site, *call.values[1:])
         inner.open = True
@@ -59,6 +63,25 @@ def _launch(m: Machine, fact: Fact, call: Call) -> Value:
     if truth(arguments.get("join", TRUE)):
         m.signal(site, Action.JOIN, launcher)
     return launcher
+
+
+@initialiser("elastic_launch")
+def _configure(m: Machine, launch: Instance, call: Call) -> None:
+    keep_arguments(m, launch, call)
+
+
+@method("elastic_launch", "__call__")
+def _launch_elastic(m: Machine, launch: Instance, call: Call) -> Value:
+    entrypoint = launch.cell.get("entrypoint", NONE)
+    if launch.fact is None or all(isinstance(option, (Const, Text)) for option in options(entrypoint)):
+        return UNKNOWN  # a command line, which is run as a program of its own
+    configs = instances(launch.cell.get("config"))
+    chosen = configs[0].cell.get("start_method", NONE) if configs else UNKNOWN
+    args = m.new_sequence(call.site, Items(call.args, exact=not call.extra), "tuple")
+    _launch(
+        m, launch.fact, Call(call.site, keywords={"fn": entrypoint, "args": args, "start_method": chosen})
+    )
+    return UNKNOWN
 
 
 def _variable_given_as_args(call: Call) -> str:
@@ -91,11 +114,20 @@ def _check_signature(m: Machine, target: Value, args: Value | None, call: Call, 
     name, offset = known.node.name, given - len(call.args)
     if given > len(places) and not has_rest:
         text = f"`{name}` gets {len(call.args)} arguments, the rank first, and takes {len(places) - offset}"
-        m.emit(BadLaunch(call.site, "no-rank" if given == len(places) + 1 else "arity", text, known))
-        call.args = call.args[1:]
+        has_rank = len(places) > offset and suggests("rank_parameter", places[offset].name)
+        lacks_rank = given == len(places) + 1 and not has_rank
+        m.emit(BadLaunch(call.site, "no-rank" if lacks_rank else "too-many", text, known))
+        call.args = call.args[:-1] if has_rank else call.args[1:]
     elif missing or twice:
         text = f"gets no value for `{missing[0]}`" if missing else f"gets two values for `{twice[0]}`"
-        m.emit(BadLaunch(call.site, "arity", f"`{name}` {text} from the rank and `args`", known))
+        m.emit(
+            BadLaunch(
+                call.site,
+                "too-few" if missing else "twice",
+                f"`{name}` {text} from the rank and `args`",
+                known,
+            )
+        )
 
 
 def _is_not_a_sequence(args: Value) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core.events import Start
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import function, initialiser, method
-from torchmp_lint.analysis.core.values import NONE, UNKNOWN, External, Instance, Value, integer, some_of
+from torchmp_lint.analysis.core.registry import initialiser, method
+from torchmp_lint.analysis.core.values import NONE, UNKNOWN, Instance, Mark, Value, integer, options, some_of
 from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of, call_with, own_method
 from torchmp_lint.analysis.processes import children
 from torchmp_lint.knowledge import Fact
@@ -22,7 +22,7 @@ def _pool(m: Machine, pool: Instance, call: Call) -> None:
     pool.notes.arguments = call.named(pool.fact)
     if pool.kind == "pool":
         workers_of(m, pool, call.site)
-    elif "mp_context" not in pool.notes.arguments:
+    elif not _choice(m, pool):
         children.default_method(m, call.site)
 
 
@@ -38,15 +38,23 @@ def workers_of(m: Machine, pool: Instance, site: Site) -> Start:
         size = integer(arguments.get("processes") or arguments.get("max_workers"))
         label = f"`{pool.fact.short_name}`" if pool.fact else "the pool"
         boundary = boundary_of(pool, "executor" if pool.kind == "executor" else "pool", label, size)
-        choice = children.chosen_method(arguments.get("mp_context") or arguments.get("context"), pool.site)
         payload = {name: arguments.get(name) for name in ("initializer", "initargs")}
-        started = pool.notes.started = children.start(
-            m, boundary, site, choice or own_method(m, pool), payload
-        )
+        started = pool.notes.started = children.start(m, boundary, site, _choice(m, pool), payload)
         if arguments.get("initializer", NONE) != NONE:
             started.targets.append(arguments["initializer"])
             children.run_in_child(m, started, lambda: _initialise_worker(m, pool))
     return pool.notes.started
+
+
+def _choice(m: Machine, pool: Instance) -> Mark | None:
+    arguments = pool.notes.arguments
+    context = arguments.get("mp_context") or arguments.get("context")
+    if chosen := children.chosen_method(context, pool.site):
+        return chosen
+    # An executor that replaces its workers never forks them, unless it is given a context.
+    if context in (None, NONE) and NONE not in options(arguments.get("max_tasks_per_child", NONE)):
+        return Mark(pool.site, "spawn")
+    return own_method(m, pool)
 
 
 def _initialise_worker(m: Machine, pool: Instance) -> Value:
@@ -100,9 +108,3 @@ def _submit(m: Machine, pool: Instance, call: Call) -> Value:
 @method("future", "get result")
 def _result(m: Machine, future: Instance, call: Call) -> Value:
     return future.cell["value"]
-
-
-@function("pool_map")
-def _process_map(m: Machine, fact: Fact, call: Call) -> Value:
-    executor = m.call(External("concurrent.futures.ProcessPoolExecutor"), Call(call.site))
-    return m.invoke(executor, "map", call.site, *call.args)

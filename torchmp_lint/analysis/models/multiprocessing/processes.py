@@ -9,6 +9,7 @@ from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import finisher, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import CLOSED, NONE, TRUE, UNKNOWN, External, Instance, Mark, Value
 from torchmp_lint.analysis.processes import children
+from torchmp_lint.analysis.processes.unpicklable import BY_VALUE
 from torchmp_lint.syntax.places import Site
 
 
@@ -23,7 +24,7 @@ def own_method(m: Machine, instance: Instance) -> Mark | None:
 
 
 def boundary_of(instance: Instance, kind: str, label: str, workers: int | None = None) -> Boundary:
-    by_value, skips_main = bool(instance.option("by_value")), instance.option("skips_main")
+    by_value, skips_main = instance.option("pickler") in BY_VALUE, instance.option("skips_main")
     return Boundary(kind, label, instance.site, instance, workers, by_value, not skips_main)
 
 
@@ -46,9 +47,8 @@ def _process(m: Machine, process: Instance, call: Call) -> None:
 @method("process thread", "run")
 def _run_target(m: Machine, process: Instance, call: Call) -> Value:
     cell = process.cell
-    return m.call(
-        cell.get("target", UNKNOWN), call_with(m, process.site, cell.get("args"), cell.get("kwargs"))
-    )
+    target = cell.get(process.option("runs") or "target", UNKNOWN)
+    return m.call(target, call_with(m, process.site, cell.get("args"), cell.get("kwargs")))
 
 
 @method("thread", "start")

@@ -5,13 +5,11 @@ from __future__ import annotations
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.events import Action, StartMethodClash
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.process_state import METHOD_FIXED, START_METHOD, SURELY_FIXED
 from torchmp_lint.analysis.core.registry import function
 from torchmp_lint.analysis.core.values import (
     FALSE,
     NONE,
     NUMBER,
-    TRUE,
     Const,
     External,
     Items,
@@ -21,19 +19,22 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     options,
 )
-from torchmp_lint.analysis.processes.children import default_method
+from torchmp_lint.analysis.processes import defaults, fork_server
+from torchmp_lint.analysis.processes.defaults import default_method, package_of
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.settings import START_METHODS
 
 
 @function("get_context")
 def _get_context(m: Machine, fact: Fact, call: Call) -> Value:
+    package = package_of(fact)
+
     def context(name: Value) -> Value:
         if name == NONE:
-            default_method(m, call.site)
-            return External("multiprocessing")
+            default_method(m, call.site, package)
+            return External(package.name)
         return External(
-            "multiprocessing",
+            package.name,
             method=constant(name) if constant(name) in START_METHODS else "",
             site=call.site,
         )
@@ -45,27 +46,37 @@ def _get_context(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("set_start_method")
 def _set_start_method(m: Machine, fact: Fact, call: Call) -> Value:
-    arguments = call.named(fact)
-    earlier = m.state.cell.get(METHOD_FIXED)
-    if isinstance(earlier, Mark) and truth(arguments.get("force", FALSE)) is False:
-        is_sure = m.state.cell.get(SURELY_FIXED, TRUE) == TRUE
-        if is_sure and not m.context.catches("RuntimeError"):
+    arguments, package = call.named(fact), package_of(fact)
+    earlier, is_sure = m.state.cell.get(package.fixed), defaults.is_surely_fixed(m, package)
+    if isinstance(earlier, Mark) and is_sure and truth(arguments.get("force", FALSE)) is False:
+        if not m.context.catches("RuntimeError"):
             m.emit(StartMethodClash(call.site, earlier))
-        if is_sure:
-            return NONE
+        return NONE
     named = [name for name in map(constant, options(arguments.get("method", NONE))) if name in START_METHODS]
     # A method that is not known pins something: nothing can be said of what it lets through.
-    m.store.write(m.state, START_METHOD, Mark(call.site, named[0] if len(named) == 1 else ""))
-    m.store.write(m.state, SURELY_FIXED, TRUE)
-    m.store.write(m.state, METHOD_FIXED, Mark(call.site, "the start method was set here"))
+    method = Mark(call.site, named[0] if len(named) == 1 else "")
+    defaults.pin(m, method, "the start method was set here", package)
+    return NONE
+
+
+@function("set_preload")
+def _set_preload(m: Machine, fact: Fact, call: Call) -> Value:
+    names = {constant(name) for name in options(m.iterate(call.first, call.site).element)}
+    files = names & {fork_server.SCRIPT}
+    folder = m.entry.file.rpartition("/")[0]
+    for name in names - files:
+        if isinstance(name, str) and (target := m.code.modules.resolve(name, None, folder, folder)):
+            files.add(target.file)
+    m.store.write(m.state, fork_server.PRELOAD, Const(frozenset(files)))
     return NONE
 
 
 @function("get_start_method")
 def _get_start_method(m: Machine, fact: Fact, call: Call) -> Value:
-    if truth(call.named(fact).get("allow_none", FALSE)) and METHOD_FIXED not in m.state.cell:
+    package = package_of(fact)
+    if truth(call.named(fact).get("allow_none", FALSE)) and package.fixed not in m.state.cell:
         return NONE
-    name = default_method(m, call.site).text
+    name = default_method(m, call.site, package).text
     return Const(name) if name else NUMBER
 
 

@@ -33,7 +33,21 @@ def _transparent(m: Machine, fact: Fact, call: Call) -> Value:
 def _apply_transparent(m: Machine, decorator: Instance, call: Call) -> Value:
     if decorator.option("remembers") and isinstance(call.first, Function):
         call.first.remembers = True
+    # Written as a call, it makes a wrapper that pickle looks for under the name of what it wraps.
+    inner = call.first.function if isinstance(call.first, Bound) else call.first
+    is_named = isinstance(inner, Function) and (
+        isinstance(call.first, Bound) or (not inner.owner and "<" not in inner.qualname)
+    )
+    if decorator.option("remembers") and call.node and is_named:
+        cache = m.new_instance(call.site, Fact("cache"))
+        cache.notes.target = call.first
+        return cache
     return call.first
+
+
+@method("cache", "__call__")
+def _call_cached(m: Machine, cache: Instance, call: Call) -> Value:
+    return m.call(cache.notes.target or UNKNOWN, call)
 
 
 @initialiser("partial")

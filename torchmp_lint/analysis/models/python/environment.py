@@ -1,4 +1,4 @@
-"""Environment variables that bear on ranks, CUDA and threads."""
+"""Environment variables that bear on ranks, CUDA and threads, and the imports that change a process."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import FORK_SAFE, NVML_CHECK
 from torchmp_lint.analysis.core.ranks import RANK
-from torchmp_lint.analysis.core.values import SMALL, TRUE, Unknown, Value, constant
+from torchmp_lint.analysis.core.values import SMALL, TRUE, Const, Key, Mark, Unknown, Value, constant
+from torchmp_lint.analysis.processes import defaults
+from torchmp_lint.analysis.processes.children import ONE_THREAD_ASKED
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax.places import Site
 
+_TORCH_LOADED = Key("torch is loaded")
 _SWITCHES = {
     ("PYTORCH_NVML_BASED_CUDA_CHECK", "1"): NVML_CHECK,
-    ("OMP_NUM_THREADS", "1"): FORK_SAFE["torch"],
+    ("OMP_NUM_THREADS", "1"): ONE_THREAD_ASKED,
     ("NUMBA_THREADING_LAYER", "workqueue"): FORK_SAFE["numba"],
     ("NUMBA_THREADING_LAYER", "forksafe"): FORK_SAFE["numba"],
     ("NUMBA_THREADING_LAYER", "tbb"): FORK_SAFE["numba"],
@@ -29,3 +33,23 @@ def variable(name: Value) -> Value:
 def set_variable(m: Machine, name: Value, value: Value) -> None:
     if key := _SWITCHES.get((constant(name), constant(value))):
         m.store.write(m.state, key, TRUE)
+    if key is ONE_THREAD_ASKED and _TORCH_LOADED not in m.state.cell:
+        m.store.write(m.state, FORK_SAFE["torch"], TRUE)
+
+
+@hooks.library_imported.model
+def _library_imported(m: Machine, dotted: str, site: Site) -> None:
+    library, _, rest = dotted.partition(".")
+    facts = m.knowledge.facts
+    fact = facts.get(f"{library}.<import>") or facts.get(f"{library}.{rest.partition('.')[0]}.<import>")
+    if fact is None or (_TORCH_LOADED, library) in m.state.cell:
+        return
+    if fact.options.get("one_thread"):
+        set_variable(m, Const("OMP_NUM_THREADS"), Const("1"))
+    m.store.write(m.state, _TORCH_LOADED, TRUE)
+    m.store.write(m.state, (_TORCH_LOADED, library), TRUE)
+    method, platform = fact.options.get("pins"), fact.options.get("platform")
+    if not method or (platform and platform != m.host.platform):
+        return
+    if fact.options.get("forces") or not defaults.is_surely_fixed(m):
+        defaults.pin(m, Mark(site, method), f"importing {library} sets the start method")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
+from dataclasses import replace
 
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.constants import text_ends, truth
@@ -28,12 +29,14 @@ from torchmp_lint.analysis.core.values import (
     Value,
     constant,
     instances,
+    options,
     some_of,
     traits_of,
 )
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax.places import Site
 
+_IN_MEMORY = "<in memory>"
 _SEEDS = ("seed", "manual_seed", "set_state", "setstate", "__setstate__")
 _SHUFFLES = ("shuffle", "permutation", "permuted")
 _DRAWS_NOTHING = ("get_state", "getstate", "initial_seed", "spawn", "__exit__")
@@ -48,6 +51,24 @@ def _open(m: Machine, handle: Instance, call: Call) -> None:
             handle.notes.replaced_by = Unknown(traits=ARRAY)
     if option := handle.option("safe_without"):
         handle.notes.safe_to_share = call.open or truth(call.keywords.get(option, TRUE)) is not True
+    picklers = []
+    if any(getattr(option, "hint", "") == _IN_MEMORY for value in call.values for option in options(value)):
+        # There is no descriptor, so each process has a position of its own.
+        handle.notes.safe_to_share = True
+        picklers += ["", "pickle", "cloudpickle"] if handle.option("pickles_in_memory") else []
+    if handle.option("has_mode"):
+        # cloudpickle sends the content of a text file that can be read.
+        mode = constant(call.get(1, "mode") or Const("r"))
+        if not isinstance(mode, str) or ("b" not in mode and ("r" in mode or "+" in mode)):
+            picklers.append("cloudpickle")
+    if picklers and handle.fact:
+        taken_by = [*picklers, *(handle.option("taken_by") or ())]
+        handle.fact = replace(handle.fact, options={**handle.fact.options, "taken_by": taken_by})
+
+
+@function("memory_file")
+def _memory_file(m: Machine, fact: Fact, call: Call) -> Value:
+    return Unknown(_IN_MEMORY, traits_of(Union(call.args)) & INHERITED)
 
 
 @method("resource", "*")

@@ -26,6 +26,7 @@ from torchmp_lint.analysis.core.values import (
     options,
     traits_of,
 )
+from torchmp_lint.analysis.models.multiprocessing import managers
 from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.knowledge.effects import LEADING
@@ -47,7 +48,9 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
     if isinstance(callee, External) and _is_a_loader(callee.name, call):
         # Libraries wrap `DataLoader` and keep its options.
         return m.call(External("torch.utils.data.DataLoader"), call.with_args(*call.args[:1]))
-    if call.name == "set_epoch":
+    if call.name == "register":
+        managers.note_registration(m, call)
+    elif call.name == "set_epoch":
         m.signal(call.site, Action.SET_EPOCH)
     elif (
         call.name in ("get", "recv", "wait", "join")

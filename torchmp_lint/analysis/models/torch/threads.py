@@ -10,8 +10,10 @@ from torchmp_lint.analysis.core.registry import function, method
 from torchmp_lint.analysis.core.values import (
     FALSE,
     NONE,
+    NUMBER,
     TRUE,
     UNKNOWN,
+    Const,
     Function,
     Instance,
     Mark,
@@ -19,6 +21,7 @@ from torchmp_lint.analysis.core.values import (
     integer,
     options,
 )
+from torchmp_lint.analysis.processes import defaults
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax.places import Site
 
@@ -43,9 +46,23 @@ def _set_num_threads(m: Machine, fact: Fact, call: Call) -> Value:
     return NONE
 
 
+@function("numba_threads")
+def _count_numba_threads(m: Machine, fact: Fact, call: Call) -> Value:
+    _launch_numba(m, call.site)
+    return NUMBER
+
+
+def _launch_numba(m: Machine, site: Site) -> None:
+    defaults.fix(m, Mark(site, "numba sets its threads up here, which fixes the start method"))
+
+
 @function("numba")
 def _jit(m: Machine, fact: Fact, call: Call) -> Value:
-    decorator = m.new_instance(call.site, fact, parallel=call.keywords.get("parallel", FALSE))
+    is_parallel = call.keywords.get("parallel") == TRUE or call.keywords.get("target") == Const("parallel")
+    # With a signature it is compiled at once, and otherwise at its first call.
+    if is_parallel and call.args and not isinstance(call.first, Function):
+        _launch_numba(m, call.site)
+    decorator = m.new_instance(call.site, fact, parallel=Const(is_parallel))
     return _compile(m, decorator, call) if isinstance(call.get(0), Function) else decorator
 
 
@@ -58,5 +75,6 @@ def _compile(m: Machine, decorator: Instance, call: Call) -> Value:
 
 @hooks.call_compiled.model
 def _call_compiled(m: Machine, function: Function, call: Call) -> Value:
+    _launch_numba(m, call.site)
     note_work(m, call.site, "numba", f"`{function.name}`")
     return UNKNOWN
