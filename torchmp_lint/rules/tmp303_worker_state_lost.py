@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from torchmp_lint.analysis.core.events import Access, Start
-from torchmp_lint.analysis.core.values import Instance
+from torchmp_lint.analysis.core.values import NONE, Instance, instances, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
@@ -33,12 +33,20 @@ PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True)
 def check(program: Program) -> Iterator[Hazard]:
     for start, loader in program.loader_starts:
         in_worker = [
-            access for access in program.events(Access, start.child) if access.owner.born < start.order
+            access
+            for access in program.events(Access, start.child)
+            if access.owner.born < start.order and not _may_be_shared(access)
         ]
         later = [access for access in program.events(Access, start.process) if access.order > start.order]
         yield from _lost_in_worker(start, in_worker, later)
         if program.may(loader, "persistent_workers"):
             yield from _unseen_by_worker(program, start, loader, in_worker, later)
+
+
+def _may_be_shared(access: Access) -> bool:
+    """A program that keeps a manager's container on one path does so on the one with workers."""
+    held = options(access.owner.cell.get(access.name, NONE))
+    return len(held) > 1 and any(instances(each, "proxy", "shared_memory", "primitive") for each in held)
 
 
 def _lost_in_worker(start: Start, in_worker: list[Access], later: list[Access]) -> Iterator[Hazard]:

@@ -20,6 +20,7 @@ from torchmp_lint.analysis.core.values import (
     NUMBER,
     ON_REPLICA,
     OTHERS,
+    PER_CATEGORY,
     SMALL,
     UNKNOWN,
     Const,
@@ -43,7 +44,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.models.torch.tensor_math import combine
-from torchmp_lint.knowledge import Fact
+from torchmp_lint.knowledge import Fact, suggests
 
 _Builtin = Callable[[Machine, Call], Value]
 _BUILTINS: dict[str, _Builtin] = {}
@@ -68,6 +69,8 @@ def _collection(m: Machine, fact: Fact, call: Call) -> Value:
     items = m.iterate(call.args[0], call.site) if call.args else EMPTY
     if fact.short_name in ("sorted", "reversed") and len(items.values) > 1:
         items = some_of(items.values, items.count)
+    if fact.options["makes"] == "set" and isinstance(item := items.element, Unknown) and not items.exact:
+        items = some_of([Unknown(item.hint, item.traits | PER_CATEGORY, item.additions)], items.count)
     return m.new_sequence(call.site, items, fact.options["makes"])
 
 
@@ -93,6 +96,8 @@ def _len(m: Machine, call: Call) -> Value:
 def _range(m: Machine, call: Call) -> Value:
     bounds = [bound for argument in call.args if (bound := integer(argument)) is not None]
     count = len(range(*bounds)) if 0 < len(bounds) == len(call.args) <= 3 and bounds[2:] != [0] else None
+    if any(suggests("categories", getattr(bound, "hint", "")) for bound in call.args):
+        return m.new_sequence(call.site, some_of([Unknown(traits=SMALL | PER_CATEGORY)], count), "range")
     is_measured = traits_of(Union(call.args)) & LENGTH
     return m.new_sequence(call.site, some_of([NUMBER if is_measured else COUNTER], count), "range")
 

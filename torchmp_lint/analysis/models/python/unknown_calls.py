@@ -5,19 +5,21 @@ from __future__ import annotations
 from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.events import ALL_RANKS, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import finisher
+from torchmp_lint.analysis.core.registry import INITIALISERS, finisher
 from torchmp_lint.analysis.core.values import (
     ARRAY,
     FOREIGN,
     INHERITED,
     MAYBE_MODULE,
     NONE,
+    PER_CATEGORY,
     RANDOM,
     SMALL,
     Bound,
     External,
     Function,
     Instance,
+    Sequence,
     Tensor,
     Union,
     Unknown,
@@ -58,6 +60,10 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         and not isinstance(callee, External)
     ):
         m.signal(call.site, Action.MAY_WAIT)
+    if m.context.serving:
+        _consume_streams(m, call)
+    if call.name == "unique":
+        traits |= PER_CATEGORY
     for value in call.values:
         if m.ranks != ALL_RANKS and isinstance(value, (Function, Bound)):
             m.signal(call.site, Action.CALLBACK)
@@ -94,8 +100,29 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
 
 
 def _is_a_loader(name: str, call: Call) -> bool:
-    has_options = "num_workers" in call.keywords and not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
-    return has_options and suggests("loader", name) and not suggests("threads", name)
+    if "num_workers" not in call.keywords or not suggests("loader", name) or suggests("threads", name):
+        return False
+    is_torchs = any(dataset.cls for dataset in instances(call.get(0, "dataset"), "dataset"))
+    return is_torchs or not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
+
+
+@hooks.initialise_unknown_base.model
+def _derived_from_a_loader(m: Machine, instance: Instance, call: Call) -> None:
+    if instance.cls and any(_is_a_loader(base, call) for base in instance.cls.library_bases):
+        instance.fact = m.knowledge.fact("torch.utils.data.DataLoader")
+        m.log.unfinished.append(instance)
+        INITIALISERS["loader"](m, instance, call.with_args(*call.args[:1]))
+
+
+def _consume_streams(m: Machine, call: Call) -> None:
+    """Unknown code that a dataset hands a stream to most likely reads it."""
+    for value in call.values:
+        for stream in options(value):
+            is_lazy = isinstance(stream, Sequence) and stream.produce is not None
+            if is_lazy or (
+                isinstance(stream, Instance) and stream.option("iterable") and stream is not m.frame.receiver
+            ):
+                m.iterate(stream, call.site)
 
 
 def _note_handler(m: Machine, handler: Function | Bound, site: Site) -> None:

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 
 from torchmp_lint.analysis.core import containers, names
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action, Serving
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import finisher, function, initialiser, keep_arguments, method
+from torchmp_lint.analysis.core.registry import (
+    FUNCTIONS,
+    finisher,
+    function,
+    initialiser,
+    keep_arguments,
+    method,
+)
 from torchmp_lint.analysis.core.values import (
     FROM_INDEX,
     MAYBE_MODULE,
     NONE,
+    PER_CATEGORY,
     SMALL,
     UNKNOWN,
     Bound,
@@ -202,3 +211,12 @@ def _random_split(m: Machine, fact: Fact, call: Call) -> Value:
 @function("collate")
 def _default_collate(m: Machine, fact: Fact, call: Call) -> Value:
     return m.iterate(call.first, call.site).element
+
+
+@function("distinct")
+def _distinct(m: Machine, fact: Fact, call: Call) -> Value:
+    kind = "tensor_function" if fact.name.startswith("torch.") else "array"
+    found = FUNCTIONS[kind](m, fact, call)
+    return (
+        replace(found, traits=found.traits | PER_CATEGORY) if isinstance(found, (Tensor, Unknown)) else found
+    )

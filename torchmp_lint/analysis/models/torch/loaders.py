@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.constants import truth
-from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.events import Action, Boundary, Iteration, Serving
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.process_state import FORK_SAFE
 from torchmp_lint.analysis.core.registry import (
     attribute,
     finisher,
-    function,
     has_method,
     initialiser,
     keep_arguments,
@@ -41,7 +40,6 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.models.torch import cuda, datasets
 from torchmp_lint.analysis.processes import children
 from torchmp_lint.analysis.processes.pickling import contents
-from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax.places import Site
 
 _SENT_TO_WORKERS = ("dataset", "collate_fn", "worker_init_fn")
@@ -151,9 +149,8 @@ def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
             _serve(m, loader, None)
         return
     boundary = Boundary("loader", "the loader", loader.site, loader, workers)
-    started = children.start(
-        m, boundary, site, choice, {name: cell.get(name) for name in _SENT_TO_WORKERS}, seen=seen
-    )
+    sent = (*_SENT_TO_WORKERS, *(loader.option("sends") or ()))
+    started = children.start(m, boundary, site, choice, {name: cell.get(name) for name in sent}, seen=seen)
     started.inherited[FORK_SAFE["torch"]] = TRUE
     children.run_in_child(m, started, lambda: _serve(m, loader, boundary))
     _measure(m, loader, site)
@@ -166,6 +163,8 @@ def _serve(m: Machine, loader: Instance, boundary: Boundary | None) -> Value:
     dataset = cell.get("dataset", UNKNOWN)
     if boundary and cell.get("worker_init_fn", NONE) != NONE:
         m.call(cell["worker_init_fn"], Call(site, NUMBER))
+    if boundary and loader.option("reseeds") and "worker_init_fn" not in cell:
+        _set_random_states(m, dataset, site)
     returns = [site]
     with m.within(serving=Serving(dataset, loader), forward=None, loops=(), iterated=None, returns=returns):
         batch = datasets.fetch(m, dataset, site)
@@ -187,11 +186,12 @@ def _serve(m: Machine, loader: Instance, boundary: Boundary | None) -> Value:
     return NONE
 
 
-@function("worker_info")
-def _worker_info(m: Machine, fact: Fact, call: Call) -> Value:
-    m.signal(call.site, Action.WORKER_INFO)
-    boundary = m.context.process.boundary
-    if m.context.process.kind == "worker" and boundary and boundary.subject:
-        dataset = boundary.subject.cell.get("dataset", UNKNOWN)
-        return m.new_instance(call.site, None, dataset=dataset, id=NUMBER, num_workers=NUMBER, seed=NUMBER)
-    return UNKNOWN if m.context.serving and m.context.serving.loader is None else NONE
+def _set_random_states(m: Machine, dataset: Value, site: Site) -> None:
+    for parcel in contents(m, {"dataset": dataset}, pickled=False):
+        for held in instances(parcel.value):
+            if defines(held.cls, "set_random_state"):
+                m.call_method(held, "set_random_state", Call(site, keywords={"seed": NUMBER}))
+            if held.cls and any(base.startswith("monai.") for base in held.cls.library_bases):
+                # The inherited method replaces the generator that is kept under this name.
+                for generator in instances(held.cell.get("R") or find(held.cls, "R"), "rng"):
+                    m.signal(site, Action.SEED, generator)
