@@ -12,7 +12,7 @@ def test_the_generated_pages_are_current(repository):
     docs = repository / "docs"
     on_disk = {
         file.relative_to(docs).as_posix(): file.read_text(encoding="utf-8")
-        for file in [docs / "errors.md", *docs.glob("rules/*.md")]
+        for file in [docs / "errors.md", docs / "libraries.md", *docs.glob("rules/*.md")]
     }
     assert on_disk == generated_pages(), f"run `{COMMAND}`"
 

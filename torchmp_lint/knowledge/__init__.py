@@ -42,7 +42,7 @@ class Knowledge:
         self.facts = facts
         self.signs = signs
         self.guesses = guesses
-        self._aliases = aliases
+        self.aliases = aliases
         prefixes = (name[:-1] for name in facts if name.endswith("*"))
         self._prefixes = tuple(sorted(prefixes, key=len, reverse=True))
         self._paths: dict[str, str] = {}
@@ -63,7 +63,7 @@ class Knowledge:
 
     def canonical(self, name: str) -> str:
         """The usual spelling of a dotted name whose parent is already spelled the usual way."""
-        return self._aliases.get(name, name)
+        return self.aliases.get(name, name)
 
     def canonical_path(self, dotted: str) -> str:
         if dotted not in self._paths:
@@ -79,6 +79,14 @@ class Knowledge:
             self._found[name] = replace(self.facts[pattern], name=name) if pattern else None
         return self._found[name]
 
+    def names_by_library(self) -> dict[str, list[str]]:
+        """The names and patterns that have a fact, under the top-level name of their library."""
+        found: dict[str, list[str]] = {}
+        for name in sorted(self.facts, key=str.lower):
+            if (library := name.partition(".")[0]) in self._libraries:
+                found.setdefault(library, []).append(name)
+        return found
+
     def effects_of(self, dotted: str) -> int:
         """The effects of using a name from outside the project."""
         fact = self.fact(dotted)
@@ -92,7 +100,7 @@ class Knowledge:
             for name in names
         }
         return (
-            Knowledge({**self.facts, **added}, self._aliases, self.signs, self.guesses, added)
+            Knowledge({**self.facts, **added}, self.aliases, self.signs, self.guesses, added)
             if added
             else self
         )

@@ -6,7 +6,7 @@ spawned.
 
 It is not reported when the child opens the resource, or when `__getstate__` leaves it out. dill, which
 `multiprocess`, pathos and `datasets` use, also takes thread locks and plain files; cloudpickle takes text
-files that are open for reading.
+files that are open for reading. Both send a local function with the variables that it captures.
 """
 
 from __future__ import annotations

@@ -102,7 +102,10 @@ def send(
     payload: Mapping[str, Value | None],
     method: str | None,
 ) -> None:
-    event = m.emit(Send(site, boundary, purpose, contents(m, payload, pickled=True), method))
+    by_value = boundary.subject.option("pickler") if boundary.by_value and boundary.subject else ""
+    event = m.emit(
+        Send(site, boundary, purpose, contents(m, payload, pickled=True, by_value=by_value), method)
+    )
     if method in ("spawn", "forkserver") and m.entry.is_program and not boundary.by_value:
         _require_names(m, event)
 

@@ -32,6 +32,7 @@ from torchmp_lint.analysis.core.values import (
     Value,
     options,
 )
+from torchmp_lint.analysis.processes.captures import captured
 from torchmp_lint.knowledge.effects import Effect
 
 BAGGAGE = Key("baggage")
@@ -39,8 +40,13 @@ BAGGAGE = Key("baggage")
 _MAX_ROUTE = 120
 
 
-def contents(m: Machine, roots: Mapping[str, Value | None], *, pickled: bool) -> list[Parcel]:
-    """All that `roots` hold, nearest first. If `pickled`, `__getstate__` and `__reduce__` have a say."""
+def contents(
+    m: Machine, roots: Mapping[str, Value | None], *, pickled: bool, by_value: str = ""
+) -> list[Parcel]:
+    """All that `roots` hold, nearest first. If `pickled`, `__getstate__` and `__reduce__` have a say.
+
+    `by_value` names the pickler, if it is one that sends functions whole.
+    """
     waiting = deque(Parcel(value, route, None) for route, value in roots.items() if value is not None)
     parcels: list[Parcel] = []
     seen: set[Value] = set()
@@ -67,6 +73,9 @@ def contents(m: Machine, roots: Mapping[str, Value | None], *, pickled: bool) ->
             else:
                 parcels.append(found)
                 waiting.extend(inner._replace(is_choice=is_choice) for inner in _inside(m, found, pickled))
+                if by_value and isinstance(value, Function):
+                    for name, held in captured(m, value, by_value):
+                        waiting.append(Parcel(held, f"{name} in {value.name}", None, None, is_choice))
     lost = waiting[0] if waiting else next((each for each in parcels if each.value is TOO_MANY), None)
     if lost and pickled:
         site = lost.slot.target if lost.slot else m.nowhere

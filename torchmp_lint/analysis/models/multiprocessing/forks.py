@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine
+from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.registry import function
 from torchmp_lint.analysis.core.values import NUMBER, Const, Key, Mark, Value
 from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of, own_method
-from torchmp_lint.analysis.models.nodes import walk
 from torchmp_lint.analysis.processes import children
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax import ir

@@ -47,6 +47,8 @@ from torchmp_lint.analysis.models.torch.tensor_math import combine
 from torchmp_lint.knowledge import Fact, suggests
 
 _Builtin = Callable[[Machine, Call], Value]
+_SOME_CATEGORIES = 100
+"""In place of an unknown number of classes, which is far below the number of samples."""
 _BUILTINS: dict[str, _Builtin] = {}
 
 
@@ -97,7 +99,7 @@ def _range(m: Machine, call: Call) -> Value:
     bounds = [bound for argument in call.args if (bound := integer(argument)) is not None]
     count = len(range(*bounds)) if 0 < len(bounds) == len(call.args) <= 3 and bounds[2:] != [0] else None
     if any(suggests("categories", getattr(bound, "hint", "")) for bound in call.args):
-        return m.new_sequence(call.site, some_of([Unknown(traits=SMALL | PER_CATEGORY)], count), "range")
+        count = _SOME_CATEGORIES
     is_measured = traits_of(Union(call.args)) & LENGTH
     return m.new_sequence(call.site, some_of([NUMBER if is_measured else COUNTER], count), "range")
 

@@ -92,6 +92,8 @@ def call(m: Machine, receiver: Value, call: Call) -> Value:
     name, tensor, traits = call.name, as_tensor(receiver), traits_of(receiver)
     if name == "type" and not call.values:
         return Unknown(traits=SMALL)
+    if name == "unique" and tensor:
+        return m.call(External("torch.unique"), call.with_args(receiver))
     if name in _MOVES:
         return _move(m, receiver, call)
     if name in _MEASURES:

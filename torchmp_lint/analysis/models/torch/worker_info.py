@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.registry import attribute, function
 from torchmp_lint.analysis.core.values import NONE, NUMBER, UNKNOWN, Instance, Lazy, Value
-from torchmp_lint.analysis.models.nodes import walk
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
@@ -38,6 +38,12 @@ def _worker_info(m: Machine, fact: Fact, call: Call) -> Value:
         dataset = loader.cell.get("dataset", UNKNOWN)
         return m.new_instance(call.site, None, dataset=dataset, id=NUMBER, num_workers=NUMBER, seed=NUMBER)
     return UNKNOWN if m.context.serving and m.context.serving.loader is None else NONE
+
+
+@function("worker_split")
+def _split(m: Machine, fact: Fact, call: Call) -> Value:
+    m.signal(call.site, Action.WORKER_INFO)
+    return call.first
 
 
 @attribute("noted_worker_info", " ".join(_SHARE))

@@ -1,4 +1,4 @@
-"""Look through lowered code, for the few models that must know what stands around a call."""
+"""Look through lowered code, for the few questions that running it cannot answer."""
 
 from __future__ import annotations
 

@@ -1,0 +1,73 @@
+"""What the facts call unpicklable is refused, and by just the picklers that they say."""
+
+import pytest
+
+from torchmp_lint.knowledge import builtin_knowledge
+
+FACTS = builtin_knowledge().facts
+LINEAR = "torch.nn.Linear(2, 2)"
+SAMPLES = {
+    "builtins.open": "builtins.open(written('a'), 'rb')",
+    "tempfile.TemporaryFile": "tempfile.TemporaryFile()",
+    "gzip.open": "gzip.open(compressed('gzip'))",
+    "bz2.open": "bz2.open(compressed('bz2'))",
+    "tarfile.open": "tarfile.open(archive('a.tar'))",
+    "zipfile.ZipFile": "zipfile.ZipFile(archive('a.zip'))",
+    "numpy.load": "numpy.load(arrays())",
+    "lmdb.open": "lmdb.open('lmdb')",
+    "h5py.File": "h5py.File('a.h5', 'w')",
+    "sqlite3.connect": "sqlite3.connect(':memory:')",
+    "http.client.HTTPSConnection": "load('http.client').HTTPSConnection('localhost')",
+    "boto3.client": "boto3.client('s3')",
+    "boto3.Session": "boto3.Session()",
+    "decord.VideoReader": "decord.VideoReader(video())",
+    "av.open": "av.open(video())",
+    "rasterio.open": "rasterio.open(raster())",
+    "cv2.VideoCapture": "cv2.VideoCapture()",
+    "threading.Lock": "threading.Lock()",
+    "threading.Event": "threading.Event()",
+    "threading.local": "threading.local()",
+    "threading.Thread": "threading.Thread()",
+    "threading.Timer": "threading.Timer(1, builtins.print)",
+    "queue.Queue": "queue.Queue()",
+    "queue.SimpleQueue": "queue.SimpleQueue()",
+    "logging.StreamHandler": "logging.StreamHandler()",
+    "mmap.mmap": "mmap.mmap(-1, 4)",
+    "csv.reader": "csv.reader([])",
+    "weakref.ref": "weakref.ref(builtins.int)",
+    "subprocess.Popen": "subprocess.Popen([sys.executable, '-c', ''])",
+    "sys.stdout": "sys.__stdout__",
+    "concurrent.futures.ThreadPoolExecutor": "load('concurrent.futures').ThreadPoolExecutor()",
+    "multiprocess.ThreadPool": "load('multiprocess.pool').ThreadPool(1)",
+    "PySide6.QtCore.QThread": "load('PySide6.QtCore').QThread()",
+    "pymongo.MongoClient": "pymongo.MongoClient(connect=False)",
+    "torch.utils.tensorboard.SummaryWriter": "load('torch.utils.tensorboard').SummaryWriter('runs')",
+    "torch.jit.script": f"torch.jit.script({LINEAR})",
+    "torch.jit.trace": f"torch.jit.trace({LINEAR}, torch.ones(2))",
+    "torch.jit.load": "torch.jit.load(scripted())",
+    "torch.nn.utils.parametrizations.weight_norm": f"torch.nn.utils.parametrizations.weight_norm({LINEAR})",
+}
+WITHOUT_SAMPLE = {
+    "psycopg2.connect": "it needs a database server",
+    "onnxruntime.InferenceSession": "it needs an exported model",
+    "settings.unpicklable": "it stands for the names in a user's settings",
+}
+
+
+def test_every_unpicklable_fact_has_a_sample():
+    sampled = {FACTS[name] for name in (*SAMPLES, *WITHOUT_SAMPLE)}
+    assert [name for name, fact in FACTS.items() if "error" in fact.options and fact not in sampled] == []
+
+
+@pytest.fixture(scope="module")
+def refusals(ask_libraries):
+    return ask_libraries("pickles.py", SAMPLES)
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize("name", [*SAMPLES, *WITHOUT_SAMPLE])
+def test_it_is_refused_by_all_but_the_named_picklers(refusals, name):
+    if why := WITHOUT_SAMPLE.get(name) or refusals[name].get("absent"):
+        pytest.skip(f"{name} was not pickled: {why}")
+    taken_by = [pickler for pickler, error in refusals[name].items() if not error]
+    assert taken_by == FACTS[name].options.get("taken_by", []), refusals[name]
