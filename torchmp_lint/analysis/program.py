@@ -11,6 +11,8 @@ from typing import TypeVar, cast
 from torchmp_lint.analysis.core import constants, containers, definitions, names
 from torchmp_lint.analysis.core.events import (
     Action,
+    Change,
+    Difference,
     Event,
     Iteration,
     Parcel,
@@ -22,12 +24,21 @@ from torchmp_lint.analysis.core.events import (
 )
 from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.values import NONE, External, Instance, Unknown, Value, instances, options
+from torchmp_lint.analysis.core.values import (
+    NONE,
+    OTHERS,
+    External,
+    Instance,
+    Unknown,
+    Value,
+    instances,
+    options,
+)
 from torchmp_lint.analysis.models.torch import loaders, modules
 from torchmp_lint.analysis.processes import fork_server, unpicklable
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.source.file import is_notebook_name
-from torchmp_lint.syntax.places import Site
+from torchmp_lint.syntax.places import TOP_LEVEL, Site
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 SPAWNED = ("spawn", "forkserver")
@@ -159,6 +170,26 @@ class Program:
     def wrapper_of(self, module: Instance) -> Site | None:
         """Where `DataParallel` wraps this module, or a model that may hold it."""
         return self.replicated.get(module) or self.replicated.get(None)
+
+    def is_set_by_a_child(self, read: Difference) -> bool:
+        """Whether children write what they read here, as they do a memo or what an initializer hands over."""
+        writes = self._machine.interpreters.writes
+        places = (*writes.get((read.owner, read.key), ()), *writes.get((read.owner, OTHERS), ()))
+        return any(process.start for process, _, _ in places)
+
+    def changes_after_import(self, read: Difference) -> list[Change]:
+        """The parent's writes that a child's import of the program does not repeat."""
+        own = self._machine.interpreters.writes.get((read.owner, read.key), ())
+        repeated = {Change(site, caller).statement for _, site, caller in own} - {None}
+        entry = self._machine.entry
+        is_called = bool(entry.name)  # a function is run after its module has been imported
+        script = None if is_called else entry.file
+        return [
+            change
+            for change in read.changes
+            if (statement := change.statement) not in repeated
+            and (statement.file == script if statement else is_called and change.site.chunk != TOP_LEVEL)
+        ]
 
     def is_resolved(self, callback: Value | None) -> bool:
         """Whether an optional callback is absent, or its code was seen."""

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import GlobalRead, Start
+from torchmp_lint.analysis.core.events import Difference, GlobalRead, Start
+from torchmp_lint.analysis.core.values import Class, Function, Instance
 from torchmp_lint.analysis.program import SPAWNED, Program
 from torchmp_lint.rules import Profile, forking
 from torchmp_lint.rules.hazard import Hazard, start_notes
@@ -45,8 +46,25 @@ def check(program: Program) -> Iterator[Hazard]:
             start.method,
             error=SYMPTOM.removeprefix("RuntimeError: "),
             help="" if is_script else "move this into a function, and call it under the script's main guard",
-            hints={"child_globals": tuple(sorted(read))},
-            marks={"starts": tuple(starts)},
+            hints={"child_globals": tuple(sorted(read)), **_hints(program, file)},
+            marks={"starts": tuple(starts), **_marks(program, file)},
         )
         hedged = [forking.hedged(hazard, each.boundary) for each in starts.values()]
         yield hazard if hazard in hedged else hedged[0]
+
+
+def _hints(program: Program, file: str) -> dict[str, tuple[str, ...]]:
+    elsewhere = {event.name for event in program.events(GlobalRead) if event.site.file != file}
+    kinds = {start.boundary.kind for start in program.events(Start)}
+    return {"other_globals": tuple(sorted(elsewhere)), "kinds": tuple(sorted(kinds))}
+
+
+def _marks(program: Program, file: str) -> dict[str, tuple[Site, ...]]:
+    """For the guard: the code that children are given, and the statements that change what they read."""
+    values = [parcel.value for _, parcel in program.pickled()]
+    code = [value.cls if isinstance(value, Instance) else value for value in values]
+    statements = (change.statement for read in program.events(Difference) for change in read.changes)
+    return {
+        "sent": tuple(dict.fromkeys(each.site for each in code if isinstance(each, (Function, Class)))),
+        "changes": tuple(dict.fromkeys(site for site in statements if site and site.file == file)),
+    }

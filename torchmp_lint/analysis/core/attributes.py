@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core import containers, hooks, imports, loaded, names
+from torchmp_lint.analysis.core import containers, hooks, imports, loaded, names, twins
 from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.events import Access
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -43,6 +43,8 @@ from torchmp_lint.syntax.places import Site
 
 
 def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
+    if m.imports.parent and isinstance(base, (Instance, Class)):
+        twins.read_attribute(m, base, name, base.cell.get(name, DELETED), site)
     if isinstance(base, Instance):
         return _of_instance(m, base, name, site)
     if isinstance(base, External):
@@ -128,6 +130,7 @@ def _overridable(instance: Instance, name: str, value: Value) -> Value:
 def attributes_of(m: Machine, owner: Instance | Module, site: Site) -> Dictionary:
     view = m.new(Dictionary, site)
     view.cell, view.born = owner.cell, owner.born
+    view.shows = owner
     view.kind = "globals" if isinstance(owner, Module) else "dict"
     return view
 
@@ -156,6 +159,7 @@ def set_attribute(m: Machine, base: Value, name: str, value: Value, target: Site
         elif isinstance(owner, Dictionary) and name == "default_factory":
             m.store.write(owner, FACTORY, value)
         elif isinstance(owner, (Class, Function)):
+            twins.note_write(m, owner, name, target)
             m.store.write(owner, name, value)
         elif isinstance(owner, Unknown) and owner.additions:
             loaded.set_item(m, owner.additions, Const(name), value)
@@ -194,4 +198,5 @@ def _set_on_instance(m: Machine, slot: Slot, value: Value) -> None:
             option.holder = None if hooks.is_handed_in.run(m, slot, option) else slot
     if value != NONE and value is not DELETED:
         instance.slots[name] = slot
+    twins.note_write(m, instance, name, slot.target)
     m.store.write(instance, name, value)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from torchmp_lint.analysis.core import enums, hooks, loaded, names
+from torchmp_lint.analysis.core import enums, hooks, loaded, names, twins
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Access, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     FACTORY,
     FOREIGN,
     FROM_INDEX,
+    HASH_ORDER,
     INHERITED,
     ITEMS,
     MAX_EXACT_ITEMS,
@@ -27,6 +28,7 @@ from torchmp_lint.analysis.core.values import (
     OPTIONAL,
     OTHERS,
     SMALL,
+    STRINGS,
     UNKNOWN,
     UNSEEN,
     Class,
@@ -76,6 +78,17 @@ def stored(container: Container) -> Items:
     return items if isinstance(items, Items) else EMPTY
 
 
+def order_of(source: Value) -> int:
+    """`HASH_ORDER` or `RANDOM`, if that decides in which order its items come."""
+    if not isinstance(source, Container):
+        return 0
+    if source.kind not in ("set", "frozenset"):
+        return source.order
+    items = stored(source)
+    texts = [each for each in items.values if isinstance(constant(each), str) or traits_of(each) & STRINGS]
+    return HASH_ORDER if texts and not (items.exact and len(set(items.values)) == 1) else 0
+
+
 def entries(dictionary: Dictionary) -> Iterator[tuple[Const, Value]]:
     for key, value in list(dictionary.cell.items()):
         if not isinstance(key, Key) and value is not DELETED:
@@ -83,6 +96,8 @@ def entries(dictionary: Dictionary) -> Iterator[tuple[Const, Value]]:
 
 
 def iterate(m: Machine, source: Value, site: Site) -> Items:
+    if m.imports.parent and isinstance(source, Container):
+        twins.read_item(m, source, None, UNKNOWN, site)
     if isinstance(source, Sequence):
         if source.produce and ITEMS not in source.cell:
             m.store.write(source, ITEMS, ANYTHING)
@@ -114,7 +129,7 @@ def iterate(m: Machine, source: Value, site: Site) -> Items:
     if m.context.serving and not traits_of(source) & (ARRAY | SMALL):
         m.signal(site, Action.UNKNOWN_SOURCE, source)
     additions = source.additions if isinstance(source, Unknown) else None
-    return Items((Unknown("", traits_of(source) & (INHERITED | ARRAY), additions),), exact=False)
+    return Items((Unknown("", traits_of(source) & (INHERITED | ARRAY | STRINGS), additions),), exact=False)
 
 
 def _any_of(outcomes: list[Items]) -> Items:
@@ -157,6 +172,8 @@ def item(m: Machine, base: Value, key: Value, site: Site) -> Value:
             if isinstance(base, Sequence)
             else _mapping_item(m, base, key, site)
         )
+        if m.imports.parent:
+            twins.read_item(m, base, key, found, site)
         found = hooks.taken_from.run(m, base, found)
         return _from_index(found) if traits_of(key) & FROM_INDEX else found
     if isinstance(base, Instance):
@@ -193,7 +210,7 @@ def _sequence_item(m: Machine, base: Sequence, key: Value, site: Site) -> Value:
         else:
             items = some_of(items.values, items.count)
         part = m.new_sequence(site, items, base.kind)
-        part.holder = base.holder
+        part.holder, part.order = base.holder, base.order
         return part
     index = integer(key)
     if index is not None and items.exact and -len(items.values) <= index < len(items.values):
@@ -244,6 +261,8 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
     for target in options(base):
         if isinstance(target, Dictionary):
             note_change(m, target, site, value)
+            if target.shows:
+                twins.note_write(m, target.shows, key.value if isinstance(key, Const) else OTHERS, site)
             if isinstance(key, Const):
                 m.store.write(target, key.value, value)
             elif value is DELETED:
@@ -282,6 +301,7 @@ def _add(m: Machine, target: Container, key: Key, more: Items, *, exact: bool) -
 
 
 def note_change(m: Machine, container: Container, site: Site, value: Value) -> None:
+    twins.note_write(m, container, ITEMS, site)
     slot = container.holder
     if slot and slot.owner.watched:
         m.emit(Access(site, slot.owner, slot.name, m.frame.function, value, in_place=True))
@@ -308,7 +328,10 @@ def _update_from(m: Machine, target: Dictionary, source: Value, site: Site) -> V
             set_item(m, target, first, item(m, pair, Const(1), site), site)
     elif source != NONE:
         # Unknown entries may replace any plain setting that is already there.
+        twins.note_write(m, target, ITEMS, site)
         for key, value in entries(target):
+            if target.shows:
+                twins.note_write(m, target.shows, key.value, site)
             if isinstance(value, Const):
                 m.store.write(target, key.value, join(value, Unknown(_hint(key), FOREIGN | OPTIONAL)))
         _add(m, target, OTHERS, some_of([Unknown(traits=traits_of(source))]), exact=False)

@@ -11,6 +11,7 @@ from torchmp_lint.analysis.core.values import (
     Container,
     Device,
     Function,
+    Heap,
     Instance,
     Mark,
     Slot,
@@ -241,6 +242,38 @@ class GlobalRead(Event):
     name: str
 
 
+class Change(NamedTuple):
+    """A write by the main process."""
+
+    site: Site
+    caller: Caller | None
+
+    @property
+    def statement(self) -> Site | None:
+        """The innermost expression outside any function that led to it, if a module's code did."""
+        site, caller = self.site, self.caller
+        while caller and not caller.enters_module:
+            site, caller = caller.site, caller.outer
+        return site if caller else None
+
+
+@dataclass(eq=False)
+class Difference(Event):
+    """A spawned child reads state from its own import that may not be the parent's."""
+
+    route: str
+    definition: Site
+    owner: Heap
+    key: Hashable
+    changes: list[Change] = field(default_factory=list)
+    """What the parent wrote to its own."""
+    differs: bool = False
+    is_sure: bool = False
+    """Whether it differs on every path."""
+    varies: int = 0
+    """The traits that make each import compute it differently."""
+
+
 @dataclass(eq=False)
 class BadLaunch(Event):
     problem: str
@@ -316,6 +349,7 @@ class Action(Enum):
     HANDED_OVER = auto()  # a loader or sampler goes to unknown code
     USE = auto()  # a handle is read
     SEED = auto()  # a random generator
+    SEED_ON_IMPORT = auto()  # a child's import seeds any generator
     DRAW = auto()  # the same, or nothing for a global one; the text is "shuffle" for a shuffle
     GET = auto()  # a queue or pipe is read
     WAIT = auto()  # on a lock, event or queue

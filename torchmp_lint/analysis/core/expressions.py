@@ -160,7 +160,10 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
             branch(m, test, evaluate(m, test), partial(run_clause, index + 1), lambda: NONE)
             return True
 
-        items = m.iterate(evaluate(m, clause.source), source)
+        iterated = evaluate(m, clause.source)
+        if node.kind in ("list", "generator"):
+            result.order |= containers.order_of(iterated)
+        items = m.iterate(iterated, source)
         loops.each_item(m, ANYTHING if items == EMPTY and node.kind != "dict" else items, source, body)
         return NONE
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from torchmp_lint.analysis.core.events import ALL_RANKS, Context, Event, Loop, Process, Signal
+from torchmp_lint.analysis.core.events import ALL_RANKS, Caller, Context, Event, Loop, Process, Signal
 from torchmp_lint.analysis.core.host import Host
 from torchmp_lint.analysis.core.process_state import SURELY_FIXED
 from torchmp_lint.analysis.core.store import Changes, Store
@@ -171,6 +171,12 @@ class Interpreters:
     """By start method."""
     global_sites: dict[tuple[str, str], Site] = field(default_factory=dict)
     """Where the parent first set each global, by file and name."""
+    twins: dict[Heap, tuple[Heap, str, Site]] = field(default_factory=dict)
+    """For an object of a child's import: the parent's, how it is reached, and where that global is set."""
+    writes: dict[tuple[Heap, Hashable], dict[tuple[Process, Site, Caller | None], None]] = field(
+        default_factory=dict
+    )
+    """Who has written to each attribute, global and container, in order."""
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 
+from torchmp_lint.analysis.core import twins
 from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, GlobalRead, MissingName
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
@@ -101,7 +102,10 @@ def read_global(m: Machine, module: Module, name: str, site: Site) -> Value | No
             m.emit(MissingName(site, name, definition))
             return settle(expected)
         if value == NONE and expected != NONE:
+            twins.read_global(m, module, name, value, site)
             return Unset(None, name, definition)
+    if value is not None:
+        twins.read_global(m, module, name, settle(value), site)
     return value and settle(value)
 
 
@@ -166,4 +170,5 @@ def bind(m: Machine, name: str, value: Value, at: int) -> None:
 def bind_global(m: Machine, module: Module, name: str, value: Value, site: Site) -> None:
     if m.imports.parent is None and value != NONE:
         m.interpreters.global_sites.setdefault((module.file, name), site)
+    twins.note_write(m, module, name, site)
     m.store.write(module, name, named(value, name))

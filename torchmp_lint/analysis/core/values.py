@@ -37,7 +37,10 @@ KEPT_ON_CPU = 1 << 18  # put there by name, so the code around it is meant for t
 PRIVATE = 1 << 19  # an array in ordinary memory, of which each process has its own copy
 SKIPPED = 1 << 20  # returned by a call that was not followed, and that may make a cause
 PER_CATEGORY = 1 << 28  # computed from one of the distinct values of something, of which there are few
-INHERITED = PER_CATEGORY | ON_REPLICA | FROM_INPUT | RANDOM | FROM_INDEX | OUTPUT
+OF_THE_MOMENT = 1 << 32  # computed from the clock, or from a name that is made to be unique
+HASH_ORDER = 1 << 33  # computed from a position in a set of strings
+STRINGS = 1 << 34  # strings that were cut from a text, or one of them
+INHERITED = OF_THE_MOMENT | HASH_ORDER | PER_CATEGORY | ON_REPLICA | FROM_INPUT | RANDOM | FROM_INDEX | OUTPUT
 """The traits that a result takes from its operands."""
 
 SOME_DIMENSIONS = 99
@@ -325,6 +328,8 @@ class Instance(Heap):
 class Container(Heap):
     kind = "list"
     holder: Slot | None = None
+    order = 0
+    """`HASH_ORDER` or `RANDOM`, if that is what decides the order of its items."""
 
 
 class Sequence(Container):
@@ -336,6 +341,8 @@ class Sequence(Container):
 
 class Dictionary(Container):
     kind = "dict"
+    shows: Heap | None = None
+    """The object or module whose `__dict__` this is."""
 
 
 class Key:

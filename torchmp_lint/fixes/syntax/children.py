@@ -2,14 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import libcst as cst
 
+from torchmp_lint.fixes.draft import Draft
+from torchmp_lint.fixes.syntax.aliases import key_of
+from torchmp_lint.fixes.syntax.effects import Effects, Survey
+from torchmp_lint.fixes.syntax.linking import resolve
 from torchmp_lint.fixes.syntax.module import ParsedModule
-from torchmp_lint.fixes.syntax.tree import Definition, find, last_name, methods, walk
+from torchmp_lint.fixes.syntax.tree import Definition, dotted, find, last_name, methods, walk
 
 _RUN_IN_WORKERS = frozenset({"__getitem__", "__getitems__", "__iter__", "__call__"})
+
+
+class ChildCode:
+    """All the code of the project that children may run, and the variables that it names."""
+
+    def __init__(self, draft: Draft, script: ParsedModule) -> None:
+        self._draft, self._script = draft, script
+        self._survey = Survey(draft, script)
+        self._seen: set[cst.CSTNode] = set()
+        self.keys: set[str] = set()
+        self.effects = Effects()
+
+    def add(self, module: ParsedModule, code: cst.CSTNode, *, is_built: bool = True) -> None:
+        """Unless a class `is_built` in a child, only its objects arrive there and `__init__` does not run."""
+        work = [(module, code, is_built)]
+        for owner, node, with_constructor in work:
+            if isinstance(node, Definition) and owner is self._script:
+                top = owner.top_statement(node)
+                self.keys.add(top.name.value if isinstance(top, Definition) else node.name.value)
+            for part in _parts(node, with_constructor):
+                if part in self._seen:
+                    continue
+                self._seen.add(part)
+                if isinstance(part, cst.FunctionDef | cst.Lambda):
+                    self.effects.absorb(self._survey.of(owner, part.body))
+                work += self._named_in(owner, part, with_constructor or not isinstance(part, cst.Arg))
+
+    def _named_in(
+        self, module: ParsedModule, code: cst.CSTNode, is_built: bool
+    ) -> Iterator[tuple[ParsedModule, cst.CSTNode, bool]]:
+        for node in walk(code):
+            is_global = isinstance(node, cst.Name) and module.is_variable(node) and module.is_global(node)
+            if isinstance(node, cst.Name) and is_global:
+                self.keys.add(key_of(module, node) if module is self._script else f"@{node.value}")
+                holders = (module.parents[binding] for binding in module.bindings(node))
+                yield from ((module, each, is_built) for each in holders if isinstance(each, Definition))
+            if is_global or (isinstance(node, cst.Attribute) and dotted(node)):
+                qualified = module.qualified(node)
+                self.keys |= {f"@{qualified.rpartition('.')[2]}"} if qualified else set()
+                if qualified and (found := resolve(self._draft, module, node)):
+                    yield found[0], found[1], is_built
+
+
+def _parts(code: cst.CSTNode, with_constructor: bool) -> list[cst.CSTNode]:
+    if not isinstance(code, cst.ClassDef):
+        return [code]
+    constructor = None if with_constructor else methods(code).get("__init__")
+    return [*code.bases, *(item for item in code.body.body if item is not constructor)]
 
 
 def globals_read(module: ParsedModule, definitions: Iterable[Definition]) -> set[str]:

@@ -1,22 +1,32 @@
-"""What running a module-level statement does to the globals and to the world, judged from its syntax."""
+"""All that running a statement may do to the globals and to the world.
+
+The analysis shows what does happen on the paths that it follows. A safe fix needs the opposite bound, so this
+takes every path, and records each call that it cannot see through.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from enum import Flag, auto
 
 import libcst as cst
 
 from torchmp_lint.fixes.draft import Draft
+from torchmp_lint.fixes.syntax.aliases import key_of, sharers
+from torchmp_lint.fixes.syntax.library import OWN_GENERATORS, PRIMITIVES, what_it_does
+from torchmp_lint.fixes.syntax.library import Does as Does
 from torchmp_lint.fixes.syntax.linking import is_from_project, lineage, resolve
 from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
     argument,
+    dotted,
+    find,
     is_constant,
+    is_none,
     last_name,
     methods,
+    only_statement,
+    parameters,
     positional,
     receiver,
     root,
@@ -24,168 +34,295 @@ from torchmp_lint.fixes.syntax.tree import (
     walk,
 )
 
-
-class Does(Flag):
-    NOTHING = 0
-    CALLS = auto()
-    PRINTS = auto()
-    ACTS = auto()
-    """What must happen only once: writing a file, asking for input, fixing the start method."""
-    READS_FILES = auto()
-    SETS_UP = auto()
-    """Changes the state of the process or of another module, which a child needs too."""
-    SEEDS = auto()
-    DRAWS = auto()
-    CONFIGURES = auto()
-    """Assigns to an attribute of another of the project's modules, or of something imported from one."""
-    DIFFERS = auto()
-    """Gives each process a thing of its own: a queue, a temporary folder, the time."""
-
-
-_BY_NAME = {
-    Does.PRINTS: r"p?print|info|warn(ing)?|debug|error|exception|critical|show|summary",
-    Does.ACTS: (
-        r"set_start_method|freeze_support|input|chdir|rmtree|unlink|rmdir|mkdir|makedirs|touch|system"
-        r"|Popen|sleep|check_call|save\w*|dump|tofile|write\w*|imwrite|imsave|to_(csv|json|parquet|pickle)"
-        r"|copy(file|tree|2)|extractall|urlretrieve|init_process_group|SummaryWriter|FileHandler|create_dataset"
-    ),
-    Does.READS_FILES: r"open|File|load(txt)?|read_\w+|fromfile|memmap|listdir|r?glob|iterdir|imread",
-    Does.SEEDS: r"\w*seed\w*",
-    Does.DRAWS: r"rand\w*|shuffle|permutation|choices?|sample|normal_?|uniform_?|multinomial|bernoulli",
-    Does.DIFFERS: (
-        r"mkdtemp|mkstemp|(Named)?Temporary\w+|uuid\d|getpid|urandom|now|time|strftime|perf_counter|monotonic"
-        r"|share_memory_?|SharedMemory"
-    ),
-}
-_ACTS = re.compile(r"(os\.(remove|rename|replace|symlink)|shutil\.\w+|subprocess\.\w+|wandb\.init)")
-_HARMLESS = re.compile(r"(numpy|torch)\.(save_for_backward|copy)|copy\..*")
-_PRIMITIVE = re.compile(
-    r"\w*Queue|R?Lock|\w*Semaphore|Event|Condition|Barrier|(Raw)?(Value|Array)|Pipe|Manager"
-)
-_SETUP = re.compile(
-    r"(sys\.(path|modules)|os\.environ)\.(insert|append|extend|update|setdefault|pop)|.*\.(set_?\w+|use\w*|"
-    r"register\w*|basicConfig|\w+Config|\w*warnings|simplefilter|disable\w*|enable\w*|load_dotenv|putenv|signal)"
-)
-_MUTATORS = re.compile(
-    r"append|extend|insert|add\w*|update|pop\w*|remove|discard|clear|sort|reverse|setdefault|load_state_dict"
-    r"|set_?\w+|fit\w*|fill|[a-z]\w*_"
-)
-_PURE = re.compile(
-    r"len|range|tuple|list|dict|set|frozenset|int|float|str|min|max|sum|sorted|abs|round|\w*Path"
-)
+_MAX_FUNCTIONS = 300
+_SETTINGS = Does.SETS_UP | Does.TUNES | Does.PASSES_ON
+_BLIND_TO_ORDER = ("sorted", "len", "min", "max", "any", "all", "bool", "set", "frozenset")
+_Callee = tuple[ParsedModule, cst.FunctionDef]
 
 
 @dataclass
 class Effects:
+    """The variables are keys, as `aliases` describes them."""
+
     does: Does = Does.NOTHING
     reads: set[str] = field(default_factory=set)
     binds: set[str] = field(default_factory=set)
     mutates: set[str] = field(default_factory=set)
     may_mutate: set[str] = field(default_factory=set)
-    """Globals whose methods it calls, or that it passes to code that may change them."""
+    """What it hands to code that is out of sight."""
+    unseen: str = ""
+    """The first call that is out of sight."""
+    draws: set[str] = field(default_factory=set)
+    seeds: set[str] = field(default_factory=set)
+    """Here and in `draws`, the libraries whose global generator is used."""
+    libraries: set[str] = field(default_factory=set)
+    commands: set[str] = field(default_factory=set)
+    """The libraries in which it calls an unlisted function for no result, which may set them up."""
 
     @property
     def changes(self) -> set[str]:
         return self.binds | self.mutates
 
+    @property
+    def touches(self) -> set[str]:
+        return self.binds | self.mutates | self.may_mutate
+
+    def absorb(self, other: Effects) -> None:
+        """All but its variables."""
+        self.does |= other.does
+        self.unseen = self.unseen or other.unseen
+        self.draws |= other.draws
+        self.seeds |= other.seeds
+        self.libraries |= other.libraries
+        self.commands |= other.commands
+
 
 def effects_of(
     draft: Draft, module: ParsedModule, statement: cst.CSTNode, skip: Container[cst.CSTNode] = ()
 ) -> Effects:
-    """Calls are followed through the project. What the definitions in `skip` do to globals is left out."""
-    effects = Effects()
-    work: list[tuple[ParsedModule, cst.CSTNode]] = [(module, statement)]
-    for owner, code in work:
-        if len(work) > 200:
-            break
-        is_skipped = code is not statement and owner.top_statement(code) in skip
-        own = Effects()
+    return Survey(draft, module, skip).of(module, statement)
+
+
+class Survey:
+    """Follows calls through the project. What the definitions in `skip` do to globals is left out."""
+
+    def __init__(self, draft: Draft, script: ParsedModule, skip: Container[cst.CSTNode] = ()) -> None:
+        self.draft, self.script, self.skip = draft, script, skip
+        self._functions: dict[cst.FunctionDef, Effects] = {}
+
+    def of(self, module: ParsedModule, code: cst.CSTNode) -> Effects:
+        effects = Effects()
         for node in walk(code, into_functions=False):
             if isinstance(node, cst.Call):
-                callees = _callees(draft, owner, node)
-                work += [callee for callee in callees if callee not in work]
-                _note_call(draft, owner, node, callees, own)
+                self._call(module, node, effects)
             elif isinstance(node, cst.Name | cst.Attribute | cst.Subscript):
-                _note_access(draft, owner, node, own)
-        effects.does |= own.does
-        if owner is not module:
-            effects.does |= Does.SETS_UP if own.changes else Does.NOTHING
-            continue
-        effects.reads |= own.reads
-        if not is_skipped:
-            effects.binds |= own.binds
-            effects.mutates |= own.mutates
-            effects.may_mutate |= own.may_mutate
-    return effects
+                self._access(module, node, effects)
+            elif isinstance(node, cst.Decorator):
+                for callee in self._callees(module, node.decorator):
+                    self._follow(module, callee, None, effects)
+            elif isinstance(node, cst.Raise | cst.Assert):
+                effects.does |= Does.EXITS
+            if _is_a_set(module, node) and not _is_order_unused(module, node, set()):
+                effects.does |= Does.HASHES
+        return effects
 
+    def _keys(self, module: ParsedModule, keys: set[str]) -> set[str]:
+        """As the script names them."""
+        return keys if module is self.script else {k if k[0] in "@#" else f"@{k}" for k in keys}
 
-def _callees(draft: Draft, module: ParsedModule, call: cst.Call) -> list[tuple[ParsedModule, cst.CSTNode]]:
-    owner, definition = resolve(draft, module, call.func) or (module, None)
-    if isinstance(definition, cst.FunctionDef):
-        return [(owner, definition.body)]
-    if isinstance(definition, cst.ClassDef):
-        classes = lineage(draft, owner, definition)
-        return [(m, init.body) for m, base in classes if (init := methods(base).get("__init__"))]
-    if receiver(call) is None or module.qualified(root(call.func)):
-        return []
-    own_classes = (statement for statement in module.tree.body if isinstance(statement, cst.ClassDef))
-    return [(module, method.body) for own in own_classes if (method := methods(own).get(last_name(call)))]
+    def _sharers(self, module: ParsedModule, node: cst.CSTNode | None) -> set[str]:
+        return self._keys(module, sharers(module, node))
 
+    def _access(
+        self, module: ParsedModule, node: cst.Name | cst.Attribute | cst.Subscript, effects: Effects
+    ) -> None:
+        if not isinstance(node, cst.Name):
+            if module.qualified(node) == "sys.stdin":
+                effects.does |= Does.ACTS
+            if module.is_stored(node):
+                self._change(module, node.value, effects, node)
+            return
+        if not module.is_variable(node):
+            return
+        update = module.parents[node]
+        is_update = isinstance(update, cst.AugAssign) and update.target is node
+        if is_update:  # a list or an array is changed in place, and the number in an option is not
+            effects.may_mutate |= {key for key in self._sharers(module, node) if "." not in key}
+        if not module.is_global(node):
+            return
+        if module.is_stored(node):
+            effects.binds |= self._keys(module, {node.value})
+        if (is_update or not module.is_stored(node)) and not _is_bound_nearby(module, node):
+            effects.reads |= self._keys(module, {key_of(module, node)})
+            effects.reads |= sharers(module, node) if module.qualified(node) else set()
 
-def _note_access(
-    draft: Draft, module: ParsedModule, node: cst.Name | cst.Attribute | cst.Subscript, effects: Effects
-) -> None:
-    name = root(node)
-    if not isinstance(name, cst.Name) or not module.is_variable(name) or not module.is_global(name):
-        return
-    if isinstance(node, cst.Attribute) and module.qualified(node) == "sys.stdin":
-        effects.does |= Does.ACTS
-    if node is name:
-        (effects.binds if module.is_stored(node) else effects.reads).add(name.value)
-        if isinstance(module.parents[node], cst.AugAssign):
-            effects.reads.add(name.value)
-    elif module.is_stored(node):
-        if origin := module.qualified(name):
-            effects.does |= Does.SETS_UP
-            effects.does |= Does.CONFIGURES if is_from_project(draft, module, origin) else Does.NOTHING
+    def _change(
+        self, module: ParsedModule, changed: cst.CSTNode, effects: Effects, target: cst.CSTNode | None = None
+    ) -> None:
+        path = target or changed
+        while not dotted(path) and isinstance(path, cst.Attribute | cst.Subscript):
+            path = path.value
+        qualified = module.qualified(path)
+        if "." in qualified and not is_from_project(self.draft, module, qualified):
+            effects.does |= (what_it_does(qualified) or Does.NOTHING) & _SETTINGS or Does.SETS_UP
+            effects.libraries.add(qualified.partition(".")[0])
         else:
-            effects.mutates.add(name.value)
+            effects.mutates |= self._sharers(module, path if qualified else changed)
 
-
-def _note_call(
-    draft: Draft,
-    module: ParsedModule,
-    call: cst.Call,
-    callees: list[tuple[ParsedModule, cst.CSTNode]],
-    effects: Effects,
-) -> None:
-    name, qualified = last_name(call), module.qualified(call.func)
-    is_discarded = isinstance(module.parents[call], cst.Expr)
-    does = Does.NOTHING if callees else _library_call(draft, module, call, qualified, is_discarded)
-    effects.does |= does
-    if not _PURE.fullmatch(name) and not qualified.startswith(("os.path.", "math.")):
+    def _call(self, module: ParsedModule, call: cst.Call, effects: Effects) -> None:
         effects.does |= Does.CALLS
-    changed = {index for owner, body in callees for index in _changed_parameters(owner, body)}
-    subject = _global_value(module, receiver(call))
-    if subject:
-        # A method that is called for no result, and for no output either, is there to change its object.
-        is_command = is_discarded and not callees and not does & (Does.PRINTS | Does.ACTS)
-        is_changed = is_command or 0 in changed or _MUTATORS.fullmatch(name)
-        (effects.mutates if is_changed else effects.may_mutate).add(subject)
-    is_bound = any(isinstance(owner.scope(owner.parents[body]), cst.ClassDef) for owner, body in callees)
-    for index, arg in enumerate(call.args, is_bound):
-        if passed := _global_value(module, arg.value):
-            if name == "shuffle" or (index in changed and arg.keyword is None):
-                effects.mutates.add(passed)
-            elif (is_discarded or callees) and not name[:1].isupper():
-                effects.may_mutate.add(passed)
+        for arg in call.args:  # a function that is handed over may be called
+            if isinstance(arg.value, cst.Lambda) and last_name(call) in ("map", "filter", "sorted", "sort"):
+                inner = self.of(module, arg.value.body)
+                effects.absorb(inner)
+                effects.reads |= inner.reads
+                effects.mutates |= inner.mutates
+            elif last_name(call) in ("map", "filter") and receiver(call) is None:
+                for callee in self._callees(module, arg.value):
+                    self._follow(module, callee, None, effects)
+        callees = self._callees(module, call.func)
+        for callee in callees:
+            self._follow(module, callee, call, effects)
+        found = resolve(self.draft, module, call.func)
+        if not callees and not (found and isinstance(found[1], cst.ClassDef)):
+            self._library_call(module, call, effects)
+
+    def _callees(self, module: ParsedModule, callee: cst.CSTNode) -> list[_Callee]:
+        owner, definition = resolve(self.draft, module, callee) or (module, None)
+        if isinstance(definition, cst.FunctionDef):
+            return [(owner, definition)]
+        if isinstance(definition, cst.ClassDef):
+            return self._methods(owner, definition, "__init__", "__post_init__", "__new__")
+        if not isinstance(callee, cst.Attribute):
+            return []
+        made = module.only_value(callee.value)
+        found = resolve(self.draft, module, made.func if isinstance(made, cst.Call) else callee.value)
+        if found and isinstance(found[1], cst.ClassDef):
+            return self._methods(found[0], found[1], last_name(callee))
+        if dotted(callee.value) in ("self", "cls") and (cls := module.enclosing(callee, cst.ClassDef)):
+            return self._methods(module, cls, last_name(callee))
+        return []
+
+    def _methods(self, module: ParsedModule, cls: cst.ClassDef, *names: str) -> list[_Callee]:
+        classes = lineage(self.draft, module, cls)
+        return [(owner, methods(base)[n]) for owner, base in classes for n in names if n in methods(base)]
+
+    def _follow(self, module: ParsedModule, callee: _Callee, call: cst.Call | None, effects: Effects) -> None:
+        owner, function = callee
+        if function not in self._functions:
+            # A call that comes back to this function adds nothing to it.
+            is_over = len(self._functions) >= _MAX_FUNCTIONS
+            self._functions[function] = Effects(unseen=function.name.value if is_over else "")
+            if not is_over:
+                self._functions[function] = self.of(owner, function.body)
+        inner = self._functions[function]
+        effects.absorb(inner)
+        effects.reads |= inner.reads
+        if any(
+            resolve(self.draft, owner, root(d.decorator, through_calls=True)) for d in function.decorators
+        ):
+            effects.unseen = effects.unseen or function.name.value
+        if owner.top_statement(function) in self.skip:
+            return
+        effects.binds |= inner.binds
+        for keys, into in ((inner.mutates, effects.mutates), (inner.may_mutate, effects.may_mutate)):
+            for key in keys:
+                if not key.startswith("#"):
+                    into.add(key)
+                elif call is not None:
+                    for given in _given_for(owner, function, call, key[1:]):
+                        into |= self._sharers(module, given)
+
+    def _library_call(self, module: ParsedModule, call: cst.Call, effects: Effects) -> None:
+        name, qualified, subject = last_name(call), module.qualified(call.func), receiver(call)
+        is_library = bool(qualified) and not is_from_project(self.draft, module, qualified)
+        library = qualified.partition(".")[0] if is_library and "." in qualified else ""
+        does = what_it_does(qualified) if is_library else what_it_does(f".{name}") if subject else None
+        effects.libraries |= {library} - {""}
+        is_command = isinstance(module.parents[call], cst.Expr)
+        if is_primitive(module, call) or (qualified in OWN_GENERATORS and not is_fixed(module, call)):
+            does = Does.DIFFERS
+        if does is None:
+            effects.unseen = effects.unseen or dotted(call.func) or name or "a call"
+            effects.commands |= {library} if is_command and library else set()
+            if not is_library:
+                effects.may_mutate |= self._sharers(module, subject or call.func)
+            for arg in call.args if is_command or not qualified else ():
+                effects.may_mutate |= {key for key in self._sharers(module, arg.value) if "." not in key}
+            return
+        if (does & Does.READS_FILES and _opens_for_writing(call)) or argument(call, "filename"):
+            does |= Does.ACTS | Does.WRITES_FILES
+        if does & Does.MAKES_FOLDER and not (argument(call, "exist_ok") or module.enclosing(call, cst.If)):
+            does |= Does.ACTS
+        if does & Does.READS_FOLDER and "__file__" in module.code(call):
+            does = Does.NOTHING
+        if does & Does.CHANGES and subject and not is_library:
+            self._change(module, subject, effects)
+        if call.args and (name == "shuffle" or (does & Does.CHANGES and is_library)):
+            self._change(module, call.args[0].value, effects)
+        if out := argument(call, "out"):
+            self._change(module, out.value, effects)
+        if does & (Does.SEEDS | Does.DRAWS):
+            (effects.seeds if does & Does.SEEDS else effects.draws).add(library)
+        effects.does |= does & ~Does.CHANGES
 
 
-def _changed_parameters(module: ParsedModule, body: cst.CSTNode) -> Iterator[int]:
-    function = module.parents[body]
-    for index, param in enumerate(positional(function) if isinstance(function, cst.FunctionDef) else ()):
-        if any(is_mutated_at(module, use) for use in module.uses(param.name)):
-            yield index
+def _given_for(
+    module: ParsedModule, function: cst.FunctionDef, call: cst.Call, name: str
+) -> Iterator[cst.CSTNode]:
+    """The arguments that may arrive as one parameter."""
+    names = [param.name.value for param in positional(function)]
+    is_static = any(last_name(each.decorator) == "staticmethod" for each in function.decorators)
+    if names and isinstance(module.scope(function), cst.ClassDef) and not is_static and names.pop(0) == name:
+        subject = receiver(call)
+        yield from [subject] if subject and last_name(call) == function.name.value else []
+    elif given := argument(call, name, names.index(name) if name in names else None):
+        yield given.value
+    elif name in (param.name.value for param in parameters(function)):
+        yield from (arg.value for arg in call.args if arg.star or name not in names)
+
+
+def _is_bound_nearby(module: ParsedModule, use: cst.Name) -> bool:
+    """Whether the compound statement around a use has surely given the name its value."""
+    inner: cst.CSTNode = use
+    for outer in module.ancestors(use):
+        binders: list[cst.CSTNode] = []
+        if isinstance(outer, cst.For) and inner is outer.body:
+            binders = [outer.target]
+        elif isinstance(outer, cst.With) and inner is outer.body:
+            binders = list(outer.items)
+        elif isinstance(outer, cst.IndentedBlock):
+            earlier = outer.body[: list(outer.body).index(inner)]  # type: ignore[arg-type]
+            binders = [line for line in earlier if isinstance(only_statement(line), cst.Assign)]
+        if binders and any(module.is_within(b, each) for b in module.bindings(use) for each in binders):
+            return True
+        inner = outer
+    return False
+
+
+def _is_a_set(module: ParsedModule, node: cst.CSTNode) -> bool:
+    if isinstance(node, cst.Set):
+        return not all(isinstance(element.value, cst.BaseNumber) for element in node.elements)
+    if isinstance(node, cst.BinaryOperation):
+        return "keys" in (last_name(node.left), last_name(node.right))
+    is_made = isinstance(node, cst.Call) and module.qualified(node.func) in ("set", "frozenset")
+    return is_made or isinstance(node, cst.SetComp)
+
+
+def _is_order_unused(module: ParsedModule, node: cst.CSTNode, seen: set[cst.CSTNode]) -> bool:
+    parent = module.parents[node]
+    if node in seen or isinstance(parent, cst.Comparison | cst.ComparisonTarget | cst.If | cst.Expr):
+        return True
+    seen.add(node)
+    if isinstance(parent, cst.Arg):
+        call = module.parents[parent]
+        return last_name(call) in _BLIND_TO_ORDER and isinstance(call, cst.Call) and not argument(call, "key")
+    if isinstance(parent, cst.Attribute) and module.is_callee(parent):
+        return last_name(parent) != "pop" and _is_order_unused(module, module.parents[parent], seen)
+    if isinstance(parent, cst.BinaryOperation):
+        return _is_order_unused(module, parent, seen)
+    if isinstance(parent, cst.Assign | cst.AnnAssign):
+        targets = [t.target for t in parent.targets] if isinstance(parent, cst.Assign) else [parent.target]
+        return all(
+            isinstance(name, cst.Name) and all(_is_order_unused(module, u, seen) for u in module.uses(name))
+            for name in targets
+        )
+    return False
+
+
+def is_fixed(module: ParsedModule, seeding: cst.Call) -> bool:
+    """Whether a seed is surely given: a constant, or an option that has a default."""
+    seed = seeding.args[0].value if seeding.args else None
+    while isinstance(seed, cst.BinaryOperation):
+        seed = seed.left
+    if isinstance(seed, cst.Attribute):
+        flag = f"--{last_name(seed)}"
+        for call in find(module.tree, cst.Call):
+            flags = {(string_value(arg.value) or "").replace("_", "-") for arg in call.args}
+            if last_name(call) == "add_argument" and flag.replace("_", "-") in flags:
+                seed = default.value if (default := argument(call, "default")) else None
+    seed = seed and (module.only_value(seed) or seed)
+    return is_constant(seed) and not is_none(seed)
 
 
 def is_mutated_at(module: ParsedModule, use: cst.Name) -> bool:
@@ -193,53 +330,17 @@ def is_mutated_at(module: ParsedModule, use: cst.Name) -> bool:
     node: cst.CSTNode = use
     while isinstance(parent := module.parents[node], cst.Attribute | cst.Subscript) and parent.value is node:
         node = parent
-    is_mutator = module.is_callee(node) and _MUTATORS.fullmatch(last_name(node))
-    return node is not use and bool(is_mutator or module.is_stored(node))
-
-
-def _library_call(
-    draft: Draft, module: ParsedModule, call: cst.Call, qualified: str, is_discarded: bool
-) -> Does:
-    name, does = last_name(call), Does.NOTHING
-    for kind, pattern in _BY_NAME.items():
-        if re.fullmatch(pattern, name) and not _HARMLESS.fullmatch(qualified):
-            does |= kind
-    if _ACTS.fullmatch(qualified) or _opens_for_writing(call) or argument(call, "filemode"):
-        does |= Does.ACTS
-    if argument(call, "exist_ok"):
-        does &= ~Does.ACTS  # it can be repeated
-    if re.match(
-        r"(numpy\.)?random\.|torch\.nn\.(init\.|[A-Z]\w*(Linear|Conv|\dd)|Linear|Embedding|LSTM|GRU)",
-        qualified,
-    ):
-        is_own_stream = re.fullmatch(r"default_rng|RandomState|Random", name) and call.args
-        does |= Does.SEEDS if is_own_stream or Does.SEEDS in does else Does.DRAWS
-    if is_primitive(module, call):
-        does |= Does.DIFFERS
-    is_foreign = "." in qualified and is_from_project(draft, module, qualified)
-    if is_discarded and Does.ACTS not in does and (is_foreign or _SETUP.fullmatch(qualified)):
-        does |= Does.SETS_UP
-    return does
+    name = last_name(node)
+    is_mutator = what_it_does(f".{name}") == Does.CHANGES or name.endswith("_")
+    is_mutator = is_mutator or name.startswith(("set", "add", "fit", "load_"))
+    return node is not use and ((module.is_callee(node) and is_mutator) or module.is_stored(node))
 
 
 def is_primitive(module: ParsedModule, call: cst.Call) -> bool:
     qualified = module.qualified(call.func)
-    return bool(_PRIMITIVE.fullmatch(last_name(call))) and ("multiprocessing" in qualified or not qualified)
+    return last_name(call) in PRIMITIVES and ("multiprocessing" in qualified or not qualified)
 
 
 def _opens_for_writing(call: cst.Call) -> bool:
     modes = (string_value(arg.value) or "" for arg in call.args)
-    return last_name(call) in ("open", "File", "ZipFile", "memmap") and any(
-        re.fullmatch(r"[wax][bt+]*(:\w+)?", mode) for mode in modes
-    )
-
-
-def _global_value(module: ParsedModule, node: cst.CSTNode | None) -> str | None:
-    """The global that an expression is part of, unless that is an import, a definition or immutable."""
-    name = root(node) if node is not None else None
-    if not isinstance(name, cst.Name) or not module.is_variable(name) or not module.is_global(name):
-        return None
-    value = module.only_value(name)
-    if module.qualified(name) or is_constant(value) or last_name(value).endswith("Path"):
-        return None
-    return None if isinstance(module.definition(name), cst.FunctionDef) else name.value
+    return any(set(mode) & set("wax+") and set(mode) <= set("rwaxbt+") for mode in modes)

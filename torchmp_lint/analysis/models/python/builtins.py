@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from torchmp_lint.analysis.core import constants, containers, loops, names
+from torchmp_lint.analysis.core import constants, containers, loops, names, twins
 from torchmp_lint.analysis.core.constants import as_flag
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action
@@ -73,7 +73,10 @@ def _collection(m: Machine, fact: Fact, call: Call) -> Value:
         items = some_of(items.values, items.count)
     if fact.options["makes"] == "set" and isinstance(item := items.element, Unknown) and not items.exact:
         items = some_of([Unknown(item.hint, item.traits | PER_CATEGORY, item.additions)], items.count)
-    return m.new_sequence(call.site, items, fact.options["makes"])
+    made = m.new_sequence(call.site, items, fact.options["makes"])
+    if fact.short_name != "sorted" and made.kind not in ("set", "frozenset"):
+        made.order = containers.order_of(call.first)
+    return made
 
 
 @function("consumer")
@@ -86,6 +89,8 @@ def _consume(m: Machine, fact: Fact, call: Call) -> Value:
 def _len(m: Machine, call: Call) -> Value:
     sized = call.first
     names.dereference(m, sized, call.site)
+    if m.imports.parent and isinstance(sized, Container):
+        twins.read_item(m, sized, None, UNKNOWN, call.site)
     if isinstance(sized, Container) and (items := containers.stored(sized)).exact and items.values:
         return Const(len(items.values))
     for instance in instances(sized):
@@ -112,6 +117,8 @@ def _enumerate(m: Machine, call: Call) -> Value:
         Const(start + index) if items.exact and start is not None else NUMBER
         for index in range(len(items.values))
     ]
+    if order := containers.order_of(call.first):
+        numbers = [Unknown(traits=SMALL | order)] * len(numbers)
     pairs = tuple(
         m.new_tuple(call.site, number, value) for number, value in zip(numbers, items.values, strict=True)
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchmp_lint.analysis.core import containers, hooks
+from torchmp_lint.analysis.core import containers, hooks, twins
 from torchmp_lint.analysis.core.constants import as_flag, template_ends, text_ends
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     OPTIONAL,
     OTHERS,
     SMALL,
+    STRINGS,
     UNKNOWN,
     Const,
     Container,
@@ -48,6 +49,11 @@ def call(m: Machine, receiver: Value, call: Call) -> Value:
             return m.item(receiver, call.first, call.site)
         if call.name == "__setitem__":
             containers.set_item(m, receiver, call.first, call.get(1) or UNKNOWN, call.site)
+        if m.imports.parent and call.name in ("get", "index", "keys", "values", "items"):
+            found = containers.lookup(receiver, call.first) if call.name == "get" else None
+            twins.read_item(m, receiver, call.get(0), found or UNKNOWN, call.site)
+        if call.name == "sort":
+            receiver.order = 0
         if call.name == "__iter__":
             return receiver
     if isinstance(receiver, Dictionary):
@@ -76,7 +82,8 @@ def _of_text(text: Value, call: Call) -> Value:
         and prefix.startswith(constant(argument))
     ):
         return as_flag(True)
-    return Unknown(traits=traits_of(Union(call.args)) & INHERITED | SMALL * (call.name != "split"))
+    sort = STRINGS if call.name in ("split", "splitlines") else SMALL
+    return Unknown(traits=traits_of(Union(call.args)) & INHERITED | sort)
 
 
 def _of_sequence(m: Machine, sequence: Sequence, call: Call) -> Value:

@@ -102,11 +102,15 @@ def _operate(m: Machine, handle: Instance, call: Call) -> Value:
 def _generator(m: Machine, generator: Instance, call: Call) -> None:
     generator.notes.fixed_seed = bool(call.values) and isinstance(call.first, Const) and call.first != NONE
     m.signal(call.site, Action.SEED, generator)
+    if m.context.process.kind == "reimport" and call.values:
+        m.signal(call.site, Action.SEED_ON_IMPORT)
 
 
 @method("rng", "*")
 def _draw(m: Machine, generator: Instance, call: Call) -> Value:
     if call.name in _SEEDS:
+        if m.context.process.kind == "reimport":
+            m.signal(call.site, Action.SEED_ON_IMPORT)
         generator.notes.fixed_seed = isinstance(call.first, Const) and call.first != NONE
         m.signal(call.site, Action.SEED, generator)
         return generator
@@ -135,6 +139,7 @@ def _global_draw(m: Machine, fact: Fact, call: Call) -> Value:
 def _shuffle(m: Machine, fact: Fact, call: Call) -> Value:
     if fact.short_name == "shuffle" and isinstance(call.first, Sequence) and not m.context.serving:
         containers.note_change(m, call.first, call.site, UNKNOWN)
+        call.first.order |= RANDOM
     if m.context.serving:
         m.signal(call.site, Action.DRAW, None, "shuffle")
     return Unknown(traits=ARRAY)

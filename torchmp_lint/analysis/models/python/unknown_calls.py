@@ -12,9 +12,11 @@ from torchmp_lint.analysis.core.values import (
     INHERITED,
     MAYBE_MODULE,
     NONE,
+    OF_THE_MOMENT,
     PER_CATEGORY,
     RANDOM,
     SMALL,
+    STRINGS,
     Bound,
     External,
     Function,
@@ -25,10 +27,12 @@ from torchmp_lint.analysis.core.values import (
     Unknown,
     Value,
     instances,
+    integer,
     options,
     traits_of,
 )
 from torchmp_lint.analysis.models.multiprocessing import managers
+from torchmp_lint.analysis.models.python import variation
 from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.knowledge.effects import LEADING
@@ -62,6 +66,10 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         m.signal(call.site, Action.MAY_WAIT)
     if m.context.serving:
         _consume_streams(m, call)
+    if call.name in ("split", "splitlines", "readlines") and not isinstance(callee, (External, Tensor)):
+        traits |= 0 if traits & ARRAY or integer(call.get(0)) is not None else STRINGS
+    if call.name == "date" or (call.name == "strftime" and not variation.shows_the_time(call.first)):
+        traits &= ~OF_THE_MOMENT
     if call.name == "unique":
         traits |= PER_CATEGORY
     for value in call.values:

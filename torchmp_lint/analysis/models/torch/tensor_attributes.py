@@ -22,6 +22,7 @@ from torchmp_lint.analysis.core.values import (
     NEEDS_GRAD,
     NON_LEAF,
     NUMBER,
+    OF_THE_MOMENT,
     ON_REPLICA,
     OPTIONAL,
     PARAMETER,
@@ -35,6 +36,7 @@ from torchmp_lint.analysis.core.values import (
     Tensor,
     Unknown,
     Value,
+    traits_of,
 )
 from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.knowledge import suggests
@@ -54,6 +56,8 @@ def attribute(m: Machine, base: Value, name: str) -> Value:
         )
     if not isinstance(base, (Tensor, Unknown)):
         return Unknown(name)
+    if name in ("year", "month", "day") and traits_of(base) & OF_THE_MOMENT:
+        return NUMBER
     if name == "device":
         return _device_of(m, base)
     if name == "dtype":
