@@ -119,8 +119,8 @@ FIXED = {
             process.join()
         """,
     ),
-    "guard: an object is filled by its own method, in a loop that also prints": (
-        "safe",
+    "guard: an object is filled by its own method, in a loop that also logs": (
+        "unsafe",
         """
         import logging
         from launcher import in_child
@@ -828,7 +828,7 @@ def test_the_finding_stays(case, program, fix_here):
     assert (result.fixed, result.changes) == ((), ())
 
 
-def test_unseeded_numbers_that_children_read_make_the_guard_unsafe(program, fix_here):
+def test_unseeded_numbers_that_children_read_withhold_the_guard(program, fix_here):
     program("""
         import random
         from launcher import in_child
@@ -840,9 +840,11 @@ def test_unseeded_numbers_that_children_read_make_the_guard_unsafe(program, fix_
 
         in_child(noise)
         """)
-    result = fix_here()
+    result = fix_here(unsafe=True)
     assert result.changes == ()
-    assert [finding.fix for finding in result.remaining.findings] == ["unsafe"]
+    (finding,) = result.remaining.findings
+    assert finding.fix is None
+    assert "`NOISE`" in finding.fix_reason
 
 
 def test_a_script_that_another_imports_keeps_what_that_one_takes(program, fix_here):

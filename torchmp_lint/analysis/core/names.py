@@ -105,6 +105,8 @@ def read_global(m: Machine, module: Module, name: str, site: Site) -> Value | No
             twins.read_global(m, module, name, value, site)
             return Unset(None, name, definition)
     if value is not None:
+        if isinstance(settle(value), (Instance, Sequence, Dictionary)):
+            settle(expected)  # the parent may have changed it under another module's name
         twins.read_global(m, module, name, settle(value), site)
     return value and settle(value)
 

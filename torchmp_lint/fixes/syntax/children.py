@@ -104,7 +104,8 @@ def child_code(module: ParsedModule, *, surely: bool) -> list[Definition]:
 def _is_passed(module: ParsedModule, use: cst.CSTNode) -> bool:
     parent = module.parents[use]
     keyword = last_name(parent.keyword) if isinstance(parent, cst.Arg) else ""
-    return not module.is_callee(use) and keyword not in ("callback", "error_callback", "key")
+    is_data = isinstance(parent, cst.Subscript) and parent.value is use  # a variable of the same name
+    return not (module.is_callee(use) or is_data) and keyword not in ("callback", "error_callback", "key")
 
 
 def _has_passed_method(module: ParsedModule, definition: cst.ClassDef) -> bool:

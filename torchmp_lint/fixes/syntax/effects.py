@@ -222,13 +222,16 @@ class Survey:
         is_command = isinstance(module.parents[call], cst.Expr)
         if is_primitive(module, call) or (qualified in OWN_GENERATORS and not is_fixed(module, call)):
             does = Does.DIFFERS
+        if name == "map" and subject and not is_library:
+            does = Does.ACTS  # a pool's tasks get copies of their arguments
         if does is None:
             effects.unseen = effects.unseen or dotted(call.func) or name or "a call"
             effects.commands |= {library} if is_command and library else set()
             if not is_library:
                 effects.may_mutate |= self._sharers(module, subject or call.func)
             for arg in call.args if is_command or not qualified else ():
-                effects.may_mutate |= {key for key in self._sharers(module, arg.value) if "." not in key}
+                if not resolve(self.draft, module, arg.value):  # a definition is only called
+                    effects.may_mutate |= {key for key in self._sharers(module, arg.value) if "." not in key}
             return
         if (does & Does.READS_FILES and _opens_for_writing(call)) or argument(call, "filename"):
             does |= Does.ACTS | Does.WRITES_FILES

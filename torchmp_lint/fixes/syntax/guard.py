@@ -207,7 +207,7 @@ def _cell_marker(module: ParsedModule, steps: Sequence[Step], index: int) -> int
 
 
 def _extent(module: ParsedModule, steps: Sequence[Step], index: int) -> tuple[int, int]:
-    """A statement's lines, with the comments and blank lines since the one before or the start of its cell."""
+    """A statement's lines, with the comments and blank lines above it, as far as its cell goes."""
     node = steps[index].node
     start = layout.bottom_of(module, steps[index - 1].node) if index else layout.top_of(module, node)
     return _cell_marker(module, steps, index) or start, layout.bottom_of(module, node)

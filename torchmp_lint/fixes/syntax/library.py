@@ -80,6 +80,7 @@ _TABLE = {
     Does.ACTS: """
         input time.sleep sys.stdin.* wandb.* torch.distributed.init_process_group atexit.register
         multiprocessing.set_start_method torch.multiprocessing.set_start_method multiprocessing.freeze_support
+        .imap .imap_unordered .starmap* .map_async .apply_async .submit .start .terminate .shutdown .put
     """,
     Does.ACTS | Does.WRITES_FILES: """
         os.remove os.unlink os.rename os.replace os.rmdir os.symlink os.system os.open shutil.* subprocess.*
@@ -106,7 +107,8 @@ _TABLE = {
         torch.multiprocessing.set_sharing_strategy copyreg.pickle
     """,
     Does.SETS_UP_LOGS: """
-        logging.basicConfig logging.config.* logging.disable .addHandler .removeHandler .setLevel .setFormatter
+        logging.basicConfig logging.config.* logging.disable
+        .addHandler .removeHandler .setLevel .setFormatter
     """,
     Does.TUNES: """
         torch.backends.* torch.cuda.set_* torch.cuda.manual_seed* torch.set_num_* torch.set_grad_enabled
@@ -114,7 +116,10 @@ _TABLE = {
         torch.set_printoptions matplotlib.rc*
     """,
     Does.PASSES_ON: "os.environ* os.putenv sys.path* sys.argv* dotenv.load_dotenv",
-    Does.SEEDS: "random.seed numpy.random.seed torch.manual_seed torch.random.manual_seed",
+    Does.SEEDS: """
+        random.seed random.setstate numpy.random.seed numpy.random.set_state torch.manual_seed
+        torch.random.manual_seed torch.set_rng_state
+    """,
     Does.DRAWS: """
         random.* numpy.random.* torch.rand* torch.normal torch.bernoulli torch.multinomial torch.nn.init.*
     """,

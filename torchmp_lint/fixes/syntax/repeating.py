@@ -98,7 +98,7 @@ def _of_draws_in_children(split: Split) -> Iterator[str]:
     for index, step in enumerate(split.steps[: split.last + 1]):
         for library in sorted(step.effects.seeds & (children.draws - children.seeds)):
             if index in split.staying:
-                yield f"children draw from `{library}`, and each would start from the seed on {split.line(index)}"
+                yield f"children would all draw alike from `{library}`, seeded on {split.line(index)}"
             elif library != "random":
                 yield f"children draw from `{library}`, and would not inherit the seed on {split.line(index)}"
 

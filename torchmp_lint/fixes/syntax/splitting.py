@@ -16,6 +16,7 @@ from torchmp_lint.fixes.syntax.guard import OUTPUT, SETTINGS, USES_FILES, can_ov
 from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
     Definition,
+    Import,
     find,
     is_constant,
     is_docstring,
@@ -48,6 +49,9 @@ class Split:
         handed_over = _set_by_initializers(module)
         for key in sorted(exported):
             self._need(key, *self.writers(key, len(self.steps)))
+        for index in range(self.last):
+            if _imports_for_effect(module, self.steps[index].node) and index not in self.starts:
+                self._need("", index)
         done = set(handed_over)
         while keys := sorted(self.children.keys - done):
             done.update(keys)
@@ -64,7 +68,8 @@ class Split:
         self.moving = set(range(len(self.steps))) - self.staying - (self.guards - self.starts)
 
     def line(self, index: int) -> str:
-        return f"line {self.module.text.count(chr(10), 0, self.module.start(self.steps[index].node)) + 1}"
+        above = self.module.text.count("\n", 0, self.module.start(self.steps[index].node))
+        return f"line {above + 1}"
 
     def _indices(self, *marks: Location) -> set[int]:
         body: list[cst.CSTNode] = list(self.module.tree.body)
@@ -97,7 +102,7 @@ class Split:
         for index, step in enumerate(self.steps[:before]):
             if overlap([key], step.effects.touches):
                 binds = step.effects.binds
-                is_plain = isinstance(step.node, Definition) or isinstance(step.node, cst.SimpleStatementLine)
+                is_plain = isinstance(step.node, Definition | cst.SimpleStatementLine)
                 is_fresh = is_plain and key in binds and self._binds_itself(index, key) and not step.imports
                 found = [index] if is_fresh and index < self.first else [*found, index]
         return found
@@ -271,6 +276,12 @@ class Split:
         for index in sorted(self.needed, reverse=True):
             for blocker in list(self._blockers(index)):
                 self._keep_if_harmless(blocker)
+
+
+def _imports_for_effect(module: ParsedModule, line: cst.CSTNode) -> bool:
+    """With `*`, or of a name that is never used, it cannot be told who depends on an import."""
+    statement = only_statement(line)
+    return isinstance(statement, Import) and not any(map(module.uses, module.variables(statement)))
 
 
 def _holds_code(definition: Definition) -> bool:
