@@ -77,7 +77,7 @@ class Split:
         return {body.index(nodes[0]) for nodes in covers if nodes}
 
     def _child_code(self, finding: Finding, exported: set[str]) -> ChildCode:
-        """What the analysis saw children get and read, and what they may get on paths that it did not take."""
+        """What the analysis saw children get and read, and what they may get on its untaken paths."""
         module, code = self.module, ChildCode(self.draft, self.module)
         for mark in finding.marks.get("sent", ()):
             owner = self.draft.module(mark.path)
