@@ -34,7 +34,10 @@ from torchmp_lint.fixes.syntax.tree import (
     walk,
 )
 
+HANDED_DOWN = frozenset({"@environ", "@argv"})
+"""A spawned child starts with these as its parent has left them."""
 _MAX_FUNCTIONS = 300
+_ITERATORS = ("iter", "map", "filter", "zip", "enumerate", "reversed", "open", "csv.", "itertools.")
 _SETTINGS = Does.SETS_UP | Does.TUNES | Does.PASSES_ON
 _BLIND_TO_ORDER = ("sorted", "len", "min", "max", "any", "all", "bool", "set", "frozenset")
 _Callee = tuple[ParsedModule, cst.FunctionDef]
@@ -121,6 +124,8 @@ class Survey:
                 effects.does |= Does.ACTS
             if module.is_stored(node):
                 self._change(module, node.value, effects, node)
+            elif qualified := module.qualified(node):
+                effects.reads |= {"@environ"} if qualified == "os.getenv" else sharers(module, node)
             return
         if not module.is_variable(node):
             return
@@ -130,6 +135,8 @@ class Survey:
             effects.may_mutate |= {key for key in self._sharers(module, node) if "." not in key}
         if not module.is_global(node):
             return
+        if not module.is_stored(node) and _is_used_up(module, module.only_value(node)):
+            effects.mutates |= self._keys(module, {node.value})
         if module.is_stored(node):
             effects.binds |= self._keys(module, {node.value})
         if (is_update or not module.is_stored(node)) and not _is_bound_nearby(module, node):
@@ -146,8 +153,16 @@ class Survey:
         if "." in qualified and not is_from_project(self.draft, module, qualified):
             effects.does |= (what_it_does(qualified) or Does.NOTHING) & _SETTINGS or Does.SETS_UP
             effects.libraries.add(qualified.partition(".")[0])
-        else:
-            effects.mutates |= self._sharers(module, path if qualified else changed)
+            effects.mutates |= sharers(module, path) & HANDED_DOWN
+            return
+        keys = self._sharers(module, path if qualified else changed)
+        base, cls = root(changed), module.enclosing(changed, cst.ClassDef)
+        if cls and (last_name(base) in ("cls", "type") or "__class__" in dotted(path)):
+            keys |= self._keys(module, {base.name.value for _, base in lineage(self.draft, module, cls)})
+        elif isinstance(base, cst.Call) and not keys:
+            effects.does |= Does.SETS_UP  # some state that a call handed out
+            effects.unseen = effects.unseen or last_name(base)
+        effects.mutates |= keys
 
     def _call(self, module: ParsedModule, call: cst.Call, effects: Effects) -> None:
         effects.does |= Does.CALLS
@@ -204,6 +219,13 @@ class Survey:
             effects.unseen = effects.unseen or function.name.value
         if owner.top_statement(function) in self.skip:
             return
+        # A cache keeps the first result, and a default value keeps what calls do to it.
+        is_cached = any("cache" in last_name(each.decorator) for each in function.decorators)
+        defaults = {
+            f"#{p.name.value}" for p in parameters(function) if p.default and not is_constant(p.default)
+        }
+        if (is_cached and (inner.unseen or inner.does & ~Does.CALLS)) or defaults & inner.mutates:
+            effects.mutates |= self._keys(owner, {function.name.value})
         effects.binds |= inner.binds
         for keys, into in ((inner.mutates, effects.mutates), (inner.may_mutate, effects.may_mutate)):
             for key in keys:
@@ -245,6 +267,8 @@ class Survey:
             self._change(module, call.args[0].value, effects)
         if out := argument(call, "out"):
             self._change(module, out.value, effects)
+        if does & Does.PASSES_ON:
+            effects.mutates |= sharers(module, call.func) & HANDED_DOWN
         if does & (Does.SEEDS | Does.DRAWS):
             (effects.seeds if does & Does.SEEDS else effects.draws).add(library)
         effects.does |= does & ~Does.CHANGES
@@ -281,6 +305,17 @@ def _is_bound_nearby(module: ParsedModule, use: cst.Name) -> bool:
             return True
         inner = outer
     return False
+
+
+def _is_used_up(module: ParsedModule, value: cst.CSTNode | None) -> bool:
+    """Whether it is an iterator, which reading changes."""
+    if not isinstance(value, cst.Call):
+        return isinstance(value, cst.GeneratorExp)
+    definition = module.definition(value.func) if isinstance(value.func, cst.Name) else None
+    if isinstance(definition, cst.FunctionDef):
+        return bool(find(definition.body, cst.Yield, into_functions=False))
+    name, dot, _ = module.qualified(value.func).partition(".")
+    return name + dot in _ITERATORS
 
 
 def _is_a_set(module: ParsedModule, node: cst.CSTNode) -> bool:

@@ -51,7 +51,8 @@ _TABLE = {
         argparse.* collections.* copy.* dataclasses.* decimal.* enum.* fractions.* functools.* itertools.*
         math.* operator.* re.* statistics.* string.* textwrap.* types.* typing.* os.path.* pathlib.*
         json.loads json.dumps json.load csv.reader csv.DictReader pickle.load pickle.loads yaml.safe_load
-        os.getenv os.environ.get os.cpu_count multiprocessing.cpu_count platform.* logging.getLogger
+        os.getenv os.environ.get os.environ.copy os.environ.items
+        os.cpu_count multiprocessing.cpu_count platform.* logging.getLogger
         logging.Formatter logging.StreamHandler datetime.timedelta datetime.date datetime.datetime
         numpy.* torch.tensor torch.as_tensor torch.from_numpy torch.zeros* torch.ones* torch.full* torch.eye
         torch.arange torch.linspace torch.cat torch.stack torch.device torch.cuda.is_available

@@ -8,10 +8,10 @@ import libcst as cst
 
 from torchmp_lint.fixes.edits import Declined
 from torchmp_lint.fixes.syntax.aliases import shown
-from torchmp_lint.fixes.syntax.effects import Does, is_fixed
+from torchmp_lint.fixes.syntax.effects import HANDED_DOWN, Does, is_fixed
 from torchmp_lint.fixes.syntax.guard import ALTERS_FILES, OUTPUT, is_check
 from torchmp_lint.fixes.syntax.splitting import Split
-from torchmp_lint.fixes.syntax.tree import Definition, find, last_name, only_statement, receiver
+from torchmp_lint.fixes.syntax.tree import Definition, find, last_name, only_statement, receiver, walk
 
 _SPOILED_BY = {
     Does.READS_FILES: Does.WRITES_FILES | Does.CHANGES_FOLDER,
@@ -54,8 +54,11 @@ def _of_statement(split: Split, index: int) -> Iterator[str]:
     later = _while_children_start(split, index)
     if any(effects.does & use and later & spoiler for use, spoiler in _SPOILED_BY.items()):
         yield f"and what {line} reads from disk may have changed by then"
-    if "os" in effects.libraries | effects.reads and later & Does.PASSES_ON and _reads_environment(step.node):
-        yield f"and the environment that {line} reads has changed by then"
+    # A child finds these as they are when it starts, and not as this statement found them.
+    changed = set().union(*(each.effects.mutates for each in split.steps[index : split.last + 1]))
+    for key in sorted(effects.reads & changed & HANDED_DOWN):
+        if not _only_sets(step.node):
+            yield f"and {shown(key)} has changed since {line} read it"
 
 
 def _while_children_start(split: Split, index: int) -> Does:
@@ -70,12 +73,15 @@ def _while_children_start(split: Split, index: int) -> Does:
     return does
 
 
-def _reads_environment(node: cst.CSTNode) -> bool:
-    names = (last_name(each) for each in find(node, cst.Attribute))
-    is_write = isinstance(statement := only_statement(node), cst.Assign) and isinstance(
-        statement.targets[0].target, cst.Subscript
-    )
-    return not is_write and any(name in ("environ", "getenv") for name in names)
+def _only_sets(node: cst.CSTNode) -> bool:
+    """Whether each mention of the environment gives a variable a value, which can be done twice."""
+    calls = [call for call in find(node, cst.Call) if last_name(call) in ("setdefault", "update")]
+    setters = [receiver(call) for call in calls] + [
+        t.target.value for t in find(node, cst.AssignTarget) if isinstance(t.target, cst.Subscript)
+    ]
+    mentions = (each for each in walk(node) if isinstance(each, cst.Attribute))
+    named = [each for each in mentions if last_name(each) in ("environ", "getenv", "argv")]
+    return bool(named) and all(each in setters for each in named)
 
 
 def _is_seeded(split: Split, library: str, index: int) -> bool:

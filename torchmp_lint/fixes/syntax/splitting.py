@@ -11,7 +11,7 @@ from torchmp_lint.fixes.draft import Draft
 from torchmp_lint.fixes.edits import Declined
 from torchmp_lint.fixes.syntax.aliases import overlap, sharers, shown
 from torchmp_lint.fixes.syntax.children import ChildCode, child_code
-from torchmp_lint.fixes.syntax.effects import Does
+from torchmp_lint.fixes.syntax.effects import HANDED_DOWN, Does
 from torchmp_lint.fixes.syntax.guard import OUTPUT, SETTINGS, USES_FILES, can_overtake, is_check, steps_of
 from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
@@ -52,7 +52,7 @@ class Split:
         for index in range(self.last):
             if _imports_for_effect(module, self.steps[index].node) and index not in self.starts:
                 self._need("", index)
-        done = set(handed_over)
+        done = handed_over | HANDED_DOWN
         while keys := sorted(self.children.keys - done):
             done.update(keys)
             for key in keys:
@@ -87,11 +87,11 @@ class Split:
         for definition in child_code(module, surely=True):
             code.add(module, definition, is_built=False)
         read = set(finding.hints.get("child_globals", ()))
-        for definition in module.tree.body:
-            if isinstance(definition, Definition) and definition.name.value in exported | read:
-                code.add(module, definition, is_built=definition.name.value in exported)
-            elif isinstance(definition, cst.ClassDef) and _may_be_sent(module, definition):
-                code.add(module, definition, is_built=False)
+        for node in module.tree.body:
+            if isinstance(node, Definition) and node.name.value in exported | read:
+                code.add(module, node, is_built=node.name.value in exported)
+            elif isinstance(node, cst.ClassDef) and _may_be_sent(module, node):
+                code.add(module, node, is_built=False)
         code.keys |= read - {key.partition(".")[0] for key in code.keys}
         code.keys |= {f"@{name}" for name in finding.hints.get("other_globals", ())}
         return code
@@ -244,7 +244,7 @@ class Split:
                 continue
             elif effects.does & wanted and not (index < self.first and self._keep_if_harmless(index)):
                 self.doubts.append(
-                    f"{self.line(index)} sets up a library, and would do so only in the parent"
+                    f"{self.line(index)} changes a setting, which children would not get"
                 )
             elif shared := (effects.commands & self.children.effects.libraries) - {"torch"}:
                 self.doubts.append(f"{self.line(index)} may set up `{min(shared)}`, which children use too")
