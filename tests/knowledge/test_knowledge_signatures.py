@@ -12,8 +12,11 @@ pytestmark = pytest.mark.libraries
 KNOWLEDGE = builtin_knowledge()
 NAMES = KNOWLEDGE.names_by_library()
 NOT_IN_EVERY_VERSION = {
-    "builtins.exit", "builtins.quit", "enum.StrEnum", "typing.override",
-}  # fmt: skip
+    "enum.StrEnum",
+    "typing.override",
+    "torch.npu",
+    "lightning.pytorch.Trainer.from_argparse_args",
+}
 
 
 def spellings(name):
