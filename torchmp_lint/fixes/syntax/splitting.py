@@ -243,9 +243,7 @@ class Split:
             elif index in self.staying:
                 continue
             elif effects.does & wanted and not (index < self.first and self._keep_if_harmless(index)):
-                self.doubts.append(
-                    f"{self.line(index)} changes a setting, which children would not get"
-                )
+                self.doubts.append(f"{self.line(index)} changes a setting, which children would not get")
             elif shared := (effects.commands & self.children.effects.libraries) - {"torch"}:
                 self.doubts.append(f"{self.line(index)} may set up `{min(shared)}`, which children use too")
 
