@@ -171,6 +171,10 @@ class Program:
         """Where `DataParallel` wraps this module, or a model that may hold it."""
         return self.replicated.get(module) or self.replicated.get(None)
 
+    @property
+    def import_seeds(self) -> bool:
+        return self._machine.interpreters.import_seeds
+
     def is_set_by_a_child(self, read: Difference) -> bool:
         """Whether children write what they read here, as they do a memo or what an initializer hands over."""
         writes = self._machine.interpreters.writes

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import Action, Difference, MissingName, Reason, Start
+from torchmp_lint.analysis.core.events import Difference, MissingName, Reason, Start
 from torchmp_lint.analysis.core.values import HASH_ORDER, OF_THE_MOMENT, RANDOM
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
@@ -55,7 +55,7 @@ def check(program: Program) -> Iterator[Hazard]:
                 outcome=_OUTCOME,
                 severity="error" if read.is_sure else "warning",
             )
-        varies = read.varies & ~RANDOM if program.signals(Action.SEED_ON_IMPORT) else read.varies
+        varies = read.varies & ~RANDOM if program.import_seeds else read.varies
         for trait, (cause, repair) in _CAUSES.items():
             if varies & trait:
                 yield Hazard(

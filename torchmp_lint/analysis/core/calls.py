@@ -6,7 +6,6 @@ from functools import partial
 
 from torchmp_lint.analysis.core import enums, hooks, loaded, names
 from torchmp_lint.analysis.core.definitions import defines, find
-from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.functions import call_function, default_argument
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import FUNCTIONS, INITIALISERS, method_model
@@ -147,7 +146,7 @@ def _is_a_path(value: Value) -> bool:
 def _call_external(m: Machine, callee: External, arguments: Call) -> Value:
     arguments.via = callee
     if m.context.process.kind == "reimport" and arguments.values and suggests("seeding", callee.name):
-        m.signal(arguments.site, Action.SEED_ON_IMPORT)
+        m.interpreters.import_seeds = True
     owner, _, method = callee.name.rpartition(".")
     if method.startswith("__") and (receivers := instances(arguments.get(0))):
         # `Process.__init__(self)` and the like.

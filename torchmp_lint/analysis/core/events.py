@@ -349,7 +349,6 @@ class Action(Enum):
     HANDED_OVER = auto()  # a loader or sampler goes to unknown code
     USE = auto()  # a handle is read
     SEED = auto()  # a random generator
-    SEED_ON_IMPORT = auto()  # a child's import seeds any generator
     DRAW = auto()  # the same, or nothing for a global one; the text is "shuffle" for a shuffle
     GET = auto()  # a queue or pipe is read
     WAIT = auto()  # on a lock, event or queue

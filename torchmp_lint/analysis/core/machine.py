@@ -171,6 +171,10 @@ class Interpreters:
     """By start method."""
     global_sites: dict[tuple[str, str], Site] = field(default_factory=dict)
     """Where the parent first set each global, by file and name."""
+    deferred_sites: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The same for globals whose values are put off, as places in the file's top level."""
+    import_seeds: bool = False
+    """Whether a child's import seeds any generator."""
     twins: dict[Heap, tuple[Heap, str, Site]] = field(default_factory=dict)
     """For an object of a child's import: the parent's, how it is reached, and where that global is set."""
     writes: dict[tuple[Heap, Hashable], dict[tuple[Process, Site, Caller | None], None]] = field(

@@ -121,6 +121,7 @@ def _assign(m: Machine, node: ir.Assign) -> bool:
         and len(node.targets) == 1
     ):
         # Libraries keep tables of thousands of rows at module level, and few are ever read.
+        m.interpreters.deferred_sites[m.frame.file, first.name] = first.at
         m.store.write(
             m.frame.module, first.name, imports.Deferred(m, _evaluate_later, node.value, first.name)
         )

@@ -33,7 +33,7 @@ from torchmp_lint.analysis.core.values import (
     options,
     traits_of,
 )
-from torchmp_lint.syntax.places import Site
+from torchmp_lint.syntax.places import TOP_LEVEL, Site
 
 VARIES = HASH_ORDER | OF_THE_MOMENT | RANDOM
 
@@ -51,6 +51,8 @@ def read_global(m: Machine, module: Module, name: str, value: Value, site: Site)
     twin = m.imports.parent.modules.get(module.file) if m.imports.parent else None
     if twin is not None and m.context.process.kind != "reimport":
         defined = m.interpreters.global_sites.get((module.file, name))
+        if defined is None and (module.file, name) in m.interpreters.deferred_sites:
+            defined = Site(module.file, TOP_LEVEL, m.interpreters.deferred_sites[module.file, name])
         _compare(m, module, twin, name, name, value, twin.cell.get(name), name, defined, site)
 
 

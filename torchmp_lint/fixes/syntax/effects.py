@@ -160,8 +160,12 @@ class Survey:
         if cls and (last_name(base) in ("cls", "type") or "__class__" in dotted(path)):
             keys |= self._keys(module, {base.name.value for _, base in lineage(self.draft, module, cls)})
         elif isinstance(base, cst.Call) and not keys:
-            effects.does |= Does.SETS_UP  # some state that a call handed out
-            effects.unseen = effects.unseen or last_name(base)
+            maker = module.qualified(base.func)
+            if not maker:
+                keys = self._sharers(module, root(base, through_calls=True))
+            elif target or what_it_does(maker) is None:
+                effects.does |= Does.SETS_UP  # some state that the call handed out
+                effects.unseen = effects.unseen or maker
         effects.mutates |= keys
 
     def _call(self, module: ParsedModule, call: cst.Call, effects: Effects) -> None:

@@ -103,14 +103,14 @@ def _generator(m: Machine, generator: Instance, call: Call) -> None:
     generator.notes.fixed_seed = bool(call.values) and isinstance(call.first, Const) and call.first != NONE
     m.signal(call.site, Action.SEED, generator)
     if m.context.process.kind == "reimport" and call.values:
-        m.signal(call.site, Action.SEED_ON_IMPORT)
+        m.interpreters.import_seeds = True
 
 
 @method("rng", "*")
 def _draw(m: Machine, generator: Instance, call: Call) -> Value:
     if call.name in _SEEDS:
         if m.context.process.kind == "reimport":
-            m.signal(call.site, Action.SEED_ON_IMPORT)
+            m.interpreters.import_seeds = True
         generator.notes.fixed_seed = isinstance(call.first, Const) and call.first != NONE
         m.signal(call.site, Action.SEED, generator)
         return generator
