@@ -7,6 +7,7 @@ import builtins
 from torchmp_lint.analysis.core import twins
 from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, GlobalRead, MissingName
 from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.ranks import RANK
 from torchmp_lint.analysis.core.values import (
     DELETED,
     FALSE,
@@ -59,6 +60,8 @@ def external(m: Machine, name: str, parent: External | None = None) -> Value:
     fact = m.knowledge.fact(name)
     if fact and fact.kind == "platform_value":
         return Const(fact.options["values"][m.host.platform])
+    if fact and fact.kind == "rank_value":
+        return RANK
     if fact and fact.kind == "constant":
         return Const(fact.options["value"])
     is_module = fact is not None and fact.kind == "module_object"
