@@ -18,6 +18,7 @@ from torchmp_lint.fixes.syntax.library import Does as Does
 from torchmp_lint.fixes.syntax.linking import is_from_project, lineage, resolve
 from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import (
+    Import,
     argument,
     dotted,
     find,
@@ -120,6 +121,8 @@ class Survey:
         self, module: ParsedModule, node: cst.Name | cst.Attribute | cst.Subscript, effects: Effects
     ) -> None:
         if not isinstance(node, cst.Name):
+            if isinstance(module.small_statement(node), Import):
+                return
             if module.qualified(node) == "sys.stdin":
                 effects.does |= Does.ACTS
             if module.is_stored(node):

@@ -104,7 +104,8 @@ _TABLE = {
     """,
     Does.SETS_UP: """
         warnings.filterwarnings warnings.simplefilter matplotlib.use matplotlib.pyplot.switch_backend
-        cv2.setNumThreads cv2.ocl.setUseOpenCL numpy.set* torch.set_* signal.signal sys.set* locale.setlocale
+        cv2.setNumThreads cv2.ocl.setUseOpenCL numpy.seterr* numpy.set_printoptions torch.set_* signal.signal
+        sys.set* locale.setlocale
         torch.multiprocessing.set_sharing_strategy copyreg.pickle
     """,
     Does.SETS_UP_LOGS: """
