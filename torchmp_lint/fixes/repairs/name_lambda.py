@@ -17,8 +17,10 @@ from torchmp_lint.fixes.syntax.captures import (
     captures,
     drop_spent_imports,
     import_line,
+    is_set_on_import,
     reads_of_own_dict,
     require_movable,
+    unbound_state_risk,
 )
 from torchmp_lint.fixes.syntax.early_binding import binding_risk, first_risk
 from torchmp_lint.fixes.syntax.forwarding import forwarded
@@ -40,13 +42,27 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     if find(function.body, cst.Yield):
         raise Declined("the lambda is a generator")
     found, observers = captures(module, function, [function.body]), Observers(draft, finding)
-    for passing in ways_to_pass(draft, module, function, found):
-        rewrite = _Rewrite(draft, module, function, found, passing, observers)
+    for rewrite in _rewrites(draft, module, function, found, observers):
         yield from rewrite.forward()
         claimed, shared = set(module.claimed), dict(module.shared)
         yield rewrite.define()
         # The next candidate is asked for, so this one's name is free again.
         module.claimed, module.shared = claimed, shared
+
+
+def _rewrites(
+    draft: Draft, module: ParsedModule, function: cst.Lambda, found: Captures, observers: Observers
+) -> Iterator[_Rewrite]:
+    for passing in ways_to_pass(draft, module, function, found):
+        yield _Rewrite(draft, module, function, found, passing, observers)
+    # A global that does not pickle can still be made again by the child's own import.
+    if remade := [name for name, uses in found.values.items() if is_set_on_import(module, uses[0])]:
+        rest = Captures({n: uses for n, uses in found.values.items() if n not in remade}, found.imports)
+        rewrite = _Rewrite(
+            draft, module, function, rest, ways_to_pass(draft, module, function, rest)[0], observers
+        )
+        rewrite.risk = f"a spawned child makes its own `{remade[0]}`, and misses the parent's changes to it"
+        yield rewrite
 
 
 class _Rewrite:
@@ -61,7 +77,11 @@ class _Rewrite:
     ) -> None:
         self.draft, self.module, self.function, self.found = draft, module, function, found
         self.observers = observers
-        self.risks = [binding_risk(module, found.values, function), passing.risk]
+        self.risks = [
+            binding_risk(module, found.values, function),
+            passing.risk,
+            unbound_state_risk(module, function),
+        ]
         self.bound = dict(passing.parameters)
         self.body_edits = passing.edits
         self.written = self._own_parameters()

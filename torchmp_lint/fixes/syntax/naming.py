@@ -33,6 +33,8 @@ def lambda_names(module: ParsedModule, function: cst.Lambda) -> list[str]:
     role, action = _role(module, function), _action(function, function.body)
     subject = next((p.name.value for p in positional(function) if len(p.name.value) > 2), "value")
     actions = [action, f"{action}_{subject}", f"apply_{action}"] if action else []
+    if actions and subject != "value" and "_" not in action and action != "identity":
+        actions.insert(0, actions.pop(1))  # `stack_crops` says more than `stack`
     if not role or action == "identity":
         stem = action or ("transform" if positional(function) else "run_task")
         wishes = actions or [stem]
@@ -41,7 +43,7 @@ def lambda_names(module: ParsedModule, function: cst.Lambda) -> list[str]:
     branch = branch_word(module, function)
     outer = module.enclosing(function, cst.ClassDef) or module.enclosing(function, cst.FunctionDef)
     wishes += [f"{stem}_{branch}"] * bool(branch)
-    wishes += [f"{action}_{role}"] if action and role else []
+    wishes += [f"{role}_fn", *actions[:1]] if role else []
     wishes += [f"{_without_verb(snake_case(outer.name.value))}_{stem}"] if outer else []
     return [wish for wish in (*wishes, f"{stem}_fn") if not is_reserved(wish)]
 
@@ -83,6 +85,8 @@ def _action(function: cst.Lambda, node: cst.BaseExpression) -> str:
         key = node.slice[0].slice
         word = _word(key.value) if isinstance(key, cst.Index) else ""
         return f"get_{'item_' * word.isdigit()}{word}" if word else "select"
+    if dotted(getattr(node, "func", None)) == "print":
+        return "report"
     if isinstance(node, cst.Call):
         words = [_word(arg.value) for arg in node.args[:1] if string_value(arg.value)]
         return "_".join(filter(None, [snake_case(last_name(node)), *words]))
