@@ -182,5 +182,6 @@ def namespace_of(m: Machine, module: SomeModule, site: Site) -> Dictionary:
 def globals_of(m: Machine, module: Module, site: Site) -> Dictionary:
     view = m.new(Dictionary, site)
     view.cell, view.born, view.kind = module.cell, module.born, "globals"
+    view.shows = module
     view.pick = lambda pattern: any_member(m, module, pattern, site)
     return view

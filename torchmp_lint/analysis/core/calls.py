@@ -155,6 +155,8 @@ def _is_a_path(value: Value) -> bool:
 
 def _call_external(m: Machine, callee: External, arguments: Call) -> Value:
     arguments.via = callee
+    if m.context.process.kind == "reimport" and arguments.values and suggests("seeding", callee.name):
+        m.interpreters.import_seeds = True
     owner, _, method = callee.name.rpartition(".")
     if method.startswith("__") and (receivers := instances(arguments.get(0))):
         # `Process.__init__(self)` and the like.

@@ -11,6 +11,7 @@ from torchmp_lint.analysis.core.values import (
     Container,
     Device,
     Function,
+    Heap,
     Instance,
     Mark,
     Slot,
@@ -243,6 +244,38 @@ class MissingName(Event):
 @dataclass(eq=False)
 class GlobalRead(Event):
     name: str
+
+
+class Change(NamedTuple):
+    """A write by the main process."""
+
+    site: Site
+    caller: Caller | None
+
+    @property
+    def statement(self) -> Site | None:
+        """The innermost expression outside any function that led to it, if a module's code did."""
+        site, caller = self.site, self.caller
+        while caller and not caller.enters_module:
+            site, caller = caller.site, caller.outer
+        return site if caller else None
+
+
+@dataclass(eq=False)
+class Difference(Event):
+    """A spawned child reads state from its own import that may not be the parent's."""
+
+    route: str
+    definition: Site
+    owner: Heap
+    key: Hashable
+    changes: list[Change] = field(default_factory=list)
+    """What the parent wrote to its own."""
+    differs: bool = False
+    is_sure: bool = False
+    """Whether it differs on every path."""
+    varies: int = 0
+    """The traits that make each import compute it differently."""
 
 
 @dataclass(eq=False)

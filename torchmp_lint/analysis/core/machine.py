@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from torchmp_lint.analysis.core.events import ALL_RANKS, Context, Event, Loop, Process, Signal
+from torchmp_lint.analysis.core.events import ALL_RANKS, Caller, Context, Event, Loop, Process, Signal
 from torchmp_lint.analysis.core.host import Host
 from torchmp_lint.analysis.core.process_state import SURELY_FIXED
 from torchmp_lint.analysis.core.store import Changes, Store
@@ -173,6 +173,16 @@ class Interpreters:
     """By start method."""
     global_sites: dict[tuple[str, str], Site] = field(default_factory=dict)
     """Where the parent first set each global, by file and name."""
+    deferred_sites: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The same for globals whose values are put off, as places in the file's top level."""
+    import_seeds: bool = False
+    """Whether a child's import seeds any generator."""
+    twins: dict[Heap, tuple[Heap, str, Site]] = field(default_factory=dict)
+    """For an object of a child's import: the parent's, how it is reached, and where that global is set."""
+    writes: dict[tuple[Heap, Hashable], dict[tuple[Process, Site, Caller | None], None]] = field(
+        default_factory=dict
+    )
+    """Who has written to each attribute, global and container, in order."""
 
 
 @dataclass

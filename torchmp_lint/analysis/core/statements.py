@@ -125,6 +125,7 @@ def _assign(m: Machine, node: ir.Assign) -> bool:
     ):
         # Libraries keep tables of thousands of rows at module level, and few are ever read.
         m.store.write(m.frame.module, first.name, imports.Deferred(m, _evaluate_later, node, first.name))
+        m.interpreters.deferred_sites[m.frame.file, first.name] = first.at
         return True
     value = m.evaluate(node.value)
     if value is NEVER and isinstance(node.value, ir.Yield):
