@@ -1,0 +1,1 @@
+"""Config files, and the libraries that build objects from them."""

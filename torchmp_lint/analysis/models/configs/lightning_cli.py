@@ -1,0 +1,64 @@
+"""`LightningCLI`, which builds a model and a data module from a config and hands them to a trainer."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import names
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import initialiser
+from torchmp_lint.analysis.core.values import (
+    FALSE,
+    NONE,
+    UNKNOWN,
+    Dictionary,
+    Instance,
+    Value,
+    join_all,
+)
+from torchmp_lint.analysis.models.configs import building, loading, trees
+from torchmp_lint.source.config_file import YAML
+from torchmp_lint.syntax.places import Site
+
+
+@initialiser("lightning_cli")
+def _run(m: Machine, cli: Instance, call: Call) -> None:
+    site, given = call.site, call.named(cli.fact)
+    files = loading.files_at(m, UNKNOWN, YAML)
+    config = trees.value_of(m, m.code.configs.load(files, interpolates=True), site)
+    sections = join_all(each for each in (config, trees.entry(config, "fit")) if each)
+    model = _section(m, trees.entry(sections, "model"), given.get("model_class", NONE), site)
+    data = _section(m, trees.entry(sections, "data"), given.get("datamodule_class", NONE), site)
+    trainer = m.call(names.external(m, "lightning.pytorch.Trainer"), Call(site))
+    for name, value in (("model", model), ("datamodule", data), ("trainer", trainer)):
+        m.store.write(cli, name, value)
+    if given.get("run") != FALSE:
+        m.invoke(trainer, "fit", site, model, data)
+
+
+def _section(m: Machine, section: Value | None, declared: Value, site: Site) -> Value:
+    """A section names its own class, or holds the arguments of the class that the program gave."""
+
+    def build(node: Dictionary) -> Value:
+        if "class_path" in node.cell:
+            return _built(m, node, site)
+        return _construct(m, declared, node, site)
+
+    if not trees.dictionaries(section):
+        section = m.new_dictionary(site, {})
+    return building.each(m, section or UNKNOWN, build, site)
+
+
+def _built(m: Machine, node: Dictionary, site: Site) -> Value:
+    if "class_path" not in node.cell:
+        return node
+    paths = trees.texts(node.cell["class_path"])
+    cls = join_all(building.locate(m, path, site) if "." in path else building.by_name(m, path, site) for path in paths)
+    arguments = trees.dictionaries(trees.entry(node, "init_args"))
+    return _construct(m, cls, arguments[0] if arguments else m.new_dictionary(site, {}), site)
+
+
+def _construct(m: Machine, cls: Value, arguments: Dictionary, site: Site) -> Value:
+    given = trees.keywords(arguments)
+    call = Call(site)
+    call.keywords = {key: building.each(m, v, lambda node: _built(m, node, site), site) for key, v in given.items()}
+    call.open = True  # every parameter is an option of the command line
+    return UNKNOWN if cls == NONE else m.call(cls, call)

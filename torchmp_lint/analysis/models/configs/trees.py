@@ -1,0 +1,114 @@
+"""Turn parsed configs into values, and copy and merge those."""
+
+from __future__ import annotations
+
+from torchmp_lint.analysis.core import containers, names
+from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.values import (
+    DELETED,
+    Config,
+    Dictionary,
+    Items,
+    Sequence,
+    Setting,
+    Unknown,
+    Value,
+    constant,
+    join,
+    join_all,
+    options,
+    some_of,
+)
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.project.config_trees import Blend, selector
+from torchmp_lint.project.configs import Loaded
+from torchmp_lint.source.config_file import Node, is_config_name
+from torchmp_lint.syntax.places import CONFIG, Site
+
+_DIRECTIVES = ("_partial_", "_recursive_")
+_PUNCTUATION = str.maketrans(".:-", "___")
+
+
+def value_of(m: Machine, loaded: Loaded, site: Site) -> Value | None:
+    m.code.report(loaded.problems)
+    m.log.executed.update((file, CONFIG) for file in loaded.files)
+    return _value(m, loaded.blend, "", site) if loaded.blend else None
+
+
+def _value(m: Machine, blend: Blend, key: str, site: Site) -> Value:
+    found: list[Value] = []
+    for node, entries in blend.mappings:
+        config = m.new(Config, site)
+        config.cell.update((name, _value(m, each, name, site)) for name, each in entries.items())
+        config.names_a_class = bool(selector(node).text)
+        found.append(config)
+    if blend.items is not None:
+        items = [_value(m, each, "", site) for each in blend.items]
+        if all(isinstance(item, Unknown) for item in items):
+            found.append(Unknown(key))
+        else:
+            found.append(m.new_sequence(site, Items(tuple(items)) if blend.is_exact else some_of(items)))
+    # Beside a mapping, a `null` only switches it off.
+    found += [_scalar(m, node, key) for node in blend.scalars if node.text or not found]
+    return join_all([*(found or [Unknown(key)]), *[DELETED] * blend.may_be_missing])
+
+
+def _scalar(m: Machine, node: Node, key: str) -> Value:
+    """The command line may override any value, so only one that may name something is kept."""
+    text = node.text
+    is_name = text.translate(_PUNCTUATION).isidentifier() or is_config_name(text)
+    is_device = text.partition(":")[0] in ("cpu", "cuda", "mps") or suggests("device", key)
+    if (is_name and not is_device) or (key in _DIRECTIVES and node.value is not None):
+        setting = Setting(node.value, Site(node.file, CONFIG, node.line), set())
+        m.imports.settings.append(setting)
+        return setting
+    return Unknown(key)
+
+
+def dictionaries(value: Value | None) -> list[Dictionary]:
+    return [each for each in options(names.settle(value)) if isinstance(each, Dictionary)] if value else []
+
+
+def entry(value: Value | None, *path: str) -> Value | None:
+    """What any of the alternatives has under a path of keys."""
+    for key in path:
+        found = [each.cell[key] for each in dictionaries(value) if each.cell.get(key, DELETED) is not DELETED]
+        value = names.settle(join_all(found)) if found else None
+    return value
+
+
+def texts(value: Value | None) -> list[str]:
+    """The strings that a value, or the items of a list, may be."""
+    held = [containers.stored(v).element if isinstance(v, Sequence) else v for v in options(value or DELETED)]
+    return [text for each in options(join_all(held)) if isinstance(text := constant(each), str)]
+
+
+def keywords(config: Dictionary, *left_out: str) -> dict[str, Value]:
+    pairs = ((key.value, value) for key, value in containers.entries(config))
+    return {key: value for key, value in pairs if isinstance(key, str) and key not in left_out}
+
+
+def copied(m: Machine, value: Value, site: Site, above: tuple[Value, ...] = ()) -> Value:
+    """A deep copy in which every dictionary is a config."""
+
+    def copy(original: Value) -> Value:
+        if not isinstance(original, Dictionary) or original in above:
+            return original
+        twin = m.new(Config, site)
+        twin.cell.update((key, copied(m, each, site, (*above, original))) for key, each in original.cell.items())
+        if isinstance(original, Config):
+            twin.names_a_class, twin.holds_defaults = original.names_a_class, original.holds_defaults
+        return twin
+
+    return join_all(map(copy, options(value)))
+
+
+def merge_into(m: Machine, target: Dictionary, source: Dictionary) -> None:
+    for key, value in list(source.cell.items()):
+        old, new = dictionaries(target.cell.get(key)), dictionaries(value)
+        if len(old) == len(new) == 1 and old[0].born != new[0].born and isinstance(new[0], Config):
+            merge_into(m, old[0], new[0])
+        elif key in target.cell and (DELETED in options(value) or (old and not new)):
+            m.store.write(target, key, join(target.cell[key], names.settle(value)))
+        else:
+            m.store.write(target, key, value)

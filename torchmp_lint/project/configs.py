@@ -1,0 +1,179 @@
+"""Which of a project's config files a program may mean, and what they hold together."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import reduce
+from typing import NamedTuple, Protocol, TypeVar
+
+from torchmp_lint.project.config_trees import Blend, blend, interpolated, merged, without
+from torchmp_lint.project.hydra_defaults import Composer
+from torchmp_lint.project.python_configs import read_python_config
+from torchmp_lint.source.config_file import NOTHING, YAML, Node, parse_config
+from torchmp_lint.source.errors import SourceError
+
+Answer = TypeVar("Answer")
+_INHERITS = ("_base_", "_BASE_", "BASE")
+_PYTHON_CONFIG_NAMES = frozenset({"_base_", "read_base", "train_dataloader", "test_dataloader", "workers_per_gpu"})
+_SEPARATORS = {code: " " for code in range(128) if not (chr(code).isalnum() or chr(code) in "_.")}
+
+
+class Files(Protocol):
+    def config_files(self) -> list[str]:
+        """The project's YAML, JSON, TOML and Python files."""
+
+    def config_text(self, file: str) -> str:
+        """Empty for a file that is missing, or so large that it is data."""
+
+    def definers(self) -> Mapping[str, list[tuple[str, str]]]:
+        """For each name, the file and kind of every top-level class or function that has it."""
+
+    def memoised(self, ask: Callable[..., Answer], *arguments: Hashable) -> Answer: ...
+
+
+class Loaded(NamedTuple):
+    blend: Blend | None
+    files: frozenset[str]
+    """All that were read for it."""
+    problems: Mapping[str, str]
+
+
+class _Document(NamedTuple):
+    node: Node
+    files: frozenset[str]
+    problems: Mapping[str, str]
+
+
+class Configs:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._loading: set[str] = set()
+
+    def at(self, path: str, folder: str, *, is_whole: bool) -> tuple[str, ...]:
+        """The files that a path may mean to a script in `folder`. Otherwise only the path's end is known."""
+        files, path = self._files.config_files(), posixpath.normpath(path.replace("\\", "/"))
+        for start in (folder, "") if is_whole else ():
+            if (file := posixpath.normpath(posixpath.join(start, path))) in files:
+                return (file,)
+        ending = "/" + "/".join(part for part in path.split("/") if part not in ("", ".", ".."))
+        found = [file for file in files if f"/{file}".endswith(ending)]
+        return _nearest(found, folder)
+
+    def candidates(self, suffixes: tuple[str, ...], folder: str, keys: frozenset[str] = frozenset()) -> tuple[str, ...]:
+        """The files that the command line may pick: those that name the project's code, or one of `keys`."""
+        return _nearest(self._files.memoised(self._config_candidates, suffixes, keys), folder)
+
+    def load(self, files: tuple[str, ...], *, interpolates: bool = False) -> Loaded:
+        return self._files.memoised(self._blend_configs, files, interpolates)
+
+    def hydra(self, folder: str, name: str) -> Loaded:
+        return self._files.memoised(self._compose_with_hydra, folder, name)
+
+    def folders_with(self, name: str) -> list[str]:
+        """Where Hydra may find a primary config, if the program computes the folder."""
+        endings = tuple(f"/{name}{suffix}" for suffix in YAML)
+        files = self._files.config_files()
+        return [posixpath.dirname(file) for file in files if f"/{file}".endswith(endings)]
+
+    def names_code(self, file: str, keys: frozenset[str] = frozenset()) -> bool:
+        """Decided on the file's words, so that an unrelated file is never parsed."""
+        words = set(self._files.config_text(file).translate(_SEPARATORS).split())
+        if file.endswith(".py"):
+            is_data = words.isdisjoint(("def", "class", "__name__")) or "_base_" in words
+            return is_data and not words.isdisjoint(_PYTHON_CONFIG_NAMES)
+        if not words.isdisjoint((*keys, "_target_", "class_path")):
+            return True
+        definers = self._files.memoised(self._files.definers) if words else {}
+        for word in words:
+            module, _, name = word.rpartition(".")
+            for definer, kind in definers.get(name, ()):
+                if kind == "class" or (module and module.rpartition(".")[2] in definer[:-3].split("/")):
+                    return True
+        return False
+
+    def _config_candidates(self, suffixes: tuple[str, ...], keys: frozenset[str]) -> list[str]:
+        files = (file for file in self._files.config_files() if file.lower().endswith(suffixes))
+        return [file for file in files if "/." not in f"/{file}" and self.names_code(file, keys)]
+
+    def _blend_configs(self, files: tuple[str, ...], interpolates: bool) -> Loaded:
+        documents = list(map(self._document, files))
+        nodes = (each.node for each in documents)
+        return _loaded(map(interpolated, nodes) if interpolates else nodes, documents)
+
+    def _compose_with_hydra(self, folder: str, name: str) -> Loaded:
+        prefix = f"{folder}/" if folder else ""
+        files = {
+            posixpath.splitext(file.removeprefix(prefix))[0]: file
+            for file in self._files.config_files()
+            if file.startswith(prefix) and file.endswith(YAML) and "/." not in f"/{file}"
+        }
+        documents: dict[str, _Document] = {}
+
+        def load(file: str) -> Node:
+            if file not in documents:
+                documents[file] = self._document(file)
+            return documents[file].node
+
+        variants = list(Composer(files, load, self._package_header).variants(name))
+        return _loaded(map(interpolated, variants), documents.values())
+
+    def _package_header(self, file: str) -> str:
+        for line in self._files.config_text(file).split("\n"):
+            words = line.replace("#", " ", 1).split()
+            if words and not line.lstrip().startswith(("#", "---")):
+                break
+            if len(words) > 1 and words[0] == "@package":
+                return words[1]
+        return ""
+
+    def _document(self, file: str) -> _Document:
+        if file in self._loading:
+            return _Document(NOTHING, frozenset(), {file: "it inherits from itself"})
+        self._loading.add(file)
+        try:
+            return self._files.memoised(self._read_config, file)
+        finally:
+            self._loading.discard(file)
+
+    def _read_config(self, file: str) -> _Document:
+        files, problems = {file}, dict[str, str]()
+
+        def base(path: str) -> Node:
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(file), path))
+            if path not in self._files.config_files():
+                return NOTHING
+            document = self._document(path)
+            files.update(document.files)
+            problems.update(document.problems)
+            return document.node
+
+        text, node = self._files.config_text(file), NOTHING
+        try:
+            if file.endswith(".py"):
+                node = read_python_config(file, text, base)
+            elif documents := [each for each in parse_config(file, text) if each.size > 1] if text else []:
+                node = reduce(merged, documents)
+        except SourceError as error:
+            problems[file] = f"{error}; this config was skipped"
+        if bases := [base(each.text) for key in _INHERITS for each in node.get(key).items]:
+            node = reduce(merged, [*bases, without(node, *_INHERITS)])
+        return _Document(node, frozenset(files), problems)
+
+
+def _loaded(nodes: Iterable[Node], documents: Iterable[_Document]) -> Loaded:
+    mappings, documents = [node for node in nodes if node.entries], list(documents)
+    return Loaded(
+        blend(mappings) if mappings else None,
+        frozenset(file for each in documents for file in each.files),
+        {file: text for each in documents for file, text in each.problems.items()},
+    )
+
+
+def _nearest(files: list[str], folder: str) -> tuple[str, ...]:
+    """A script with configs in or below its own folder does not mean those of its neighbours."""
+    while folder:
+        if near := tuple(file for file in files if file.startswith(f"{folder}/")):
+            return near
+        folder = posixpath.dirname(folder)
+    return tuple(files)
