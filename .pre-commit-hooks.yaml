@@ -3,5 +3,8 @@
   description: Find PyTorch's multiprocessing traps without running the program.
   entry: torchmp-lint check --force-exclude
   language: python
-  types_or: [python, jupyter]
+  types_or: [python, jupyter, yaml, json, toml]
+  # pre-commit also counts files such as `poetry.lock` and `Pipfile` among these types.
+  files: '(^|/)[^./]+$|\.(py\w*|ipynb|ya?ml|json|toml)$'
+  exclude: '(^|/)Pipfile$'
   require_serial: true

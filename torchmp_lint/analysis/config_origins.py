@@ -24,7 +24,9 @@ def _spells(text: str, file: str, name: str) -> bool:
     module, _, last = text.replace(":", ".").rpartition(".")
     if not module:
         return last == name and not name.islower()  # a plain word is too easily a function's name by chance
-    return last == name and not {*file.removesuffix(".py").split("/"), "__main__"}.isdisjoint(module.split("."))
+    return last == name and not {*file.removesuffix(".py").split("/"), "__main__"}.isdisjoint(
+        module.split(".")
+    )
 
 
 def _definitions_around(m: Machine, site: Site) -> Iterator[tuple[str, str]]:

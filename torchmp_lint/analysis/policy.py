@@ -6,14 +6,24 @@ What cannot matter, by its effects, is left out freely. Anything else that is le
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Boundary, Reason, Skip
-from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, Sequence, Value, options
+from torchmp_lint.analysis.core.values import (
+    UNKNOWN,
+    Bound,
+    Class,
+    Function,
+    Instance,
+    Sequence,
+    Value,
+    options,
+)
 from torchmp_lint.analysis.core.work import Detail, History
 from torchmp_lint.knowledge.effects import BOUNDARY, CAUSES, LEADING, PROCESS_STATE, Effect
 from torchmp_lint.project.entries import Candidate
@@ -35,6 +45,7 @@ _ALLOWANCE = 100  # for each side call, so that a large model cannot hide the lo
 _LATE_ALLOWANCE = 5  # the same once the budget is spent
 _GRACE = 20  # what side calls that may make a cause get beyond their allowance
 _ALTERNATIVE_BUDGET = 40  # for each of the datasets that a name may stand for
+_CONFIGURED_CALLS = 6_000  # in one run, after which only the first of several configs is followed
 _LAZY_ALLOWANCE = 20  # for a definition or import that was put off until its name was read
 
 # How often one function is run before an earlier result stands in for it.
@@ -167,6 +178,29 @@ class Policy:
             return self.own_budget(m, _ALTERNATIVE_BUDGET)
         return nullcontext()
 
+    def each_alternative(self, m: Machine, paths: list[Callable[[], Value]], site: Site) -> Value:
+        """Only one of several configs is ever used, so each starts with what was left before the first."""
+        work = m.work
+        spent, runs = work.spent, work.runs
+
+        def follow(path: Callable[[], Value]) -> Value:
+            if path is not paths[0] and not self.follows_more_configs(m):
+                self.skip(m, site, "a further config", Reason.BUDGET, Effect.MAKES_DATASET.value)
+                return UNKNOWN
+            work.spent, work.runs = spent, dict(runs)
+            return path()
+
+        if len(paths) == 1:
+            return paths[0]()
+        return m.either(*(partial(follow, path) for path in paths)) or UNKNOWN
+
+    def follows_more_configs(self, m: Machine) -> bool:
+        return True
+
+    def for_configured(self, m: Machine) -> AbstractContextManager[None]:
+        """What a library builds from a config has a budget of its own, so that a model cannot hide a dataset."""
+        return self.own_budget(m, m.work.budget)
+
     def for_set_up(self, m: Machine) -> AbstractContextManager[None]:
         return self.own_budget(m, _SET_UP_BUDGET)
 
@@ -254,6 +288,9 @@ class Budgeted(Policy):
             return members
         self.skip(m, site, f"a choice of {len(models)} models", Reason.REGISTRATIONS, 0)
         return [each for each in members if each not in models]
+
+    def follows_more_configs(self, m: Machine) -> bool:
+        return m.work.total < _CONFIGURED_CALLS
 
     def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
         return m.work.total <= (_LARGE_RUN if has_hazards else _SMALL_RUN)

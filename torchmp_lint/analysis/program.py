@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TypeVar, cast
 
+from torchmp_lint.analysis.config_origins import setting_behind
 from torchmp_lint.analysis.core import constants, containers, definitions, names
 from torchmp_lint.analysis.core.events import (
     Action,
@@ -22,7 +23,16 @@ from torchmp_lint.analysis.core.events import (
 )
 from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.values import NONE, External, Instance, Unknown, Value, instances, options
+from torchmp_lint.analysis.core.values import (
+    NONE,
+    External,
+    Instance,
+    Setting,
+    Unknown,
+    Value,
+    instances,
+    options,
+)
 from torchmp_lint.analysis.models.torch import loaders, modules
 from torchmp_lint.analysis.processes import unpicklable
 from torchmp_lint.analysis.processes.pickling import contents
@@ -75,6 +85,10 @@ class Program:
     @property
     def skips(self) -> list[Skip]:
         return list(self._machine.work.skips.values())
+
+    def setting_behind(self, site: Site) -> Setting | None:
+        """The name in a config by which the program came to the code at `site`."""
+        return setting_behind(self._machine, site)
 
     def may_hide(self, effects: int, process: Process | None = None) -> bool:
         """Whether code with these effects was skipped. A rule that reports an absence must ask this."""

@@ -15,6 +15,7 @@ from torchmp_lint.engine.database import Database, taught
 from torchmp_lint.engine.deep_stack import on_deep_stack
 from torchmp_lint.engine.environments import environments, windows_matters
 from torchmp_lint.engine.memo import Memo
+from torchmp_lint.engine.named_configs import with_readers
 from torchmp_lint.engine.queries import Progress
 from torchmp_lint.engine.reported import problems_in, reported_findings
 from torchmp_lint.engine.results import FileResult, Standing
@@ -195,14 +196,15 @@ def _result(
     database: Database, results: Mapping[str, FileResult], named: Collection[str], filters: _Filters
 ) -> CheckResult:
     standing = Standing(database.plan, results)
-    findings = reported_findings(database, standing, named, honour_own_noqa=filters.own_noqa)
+    shown = with_readers(database, named, results)
+    findings = reported_findings(database, standing, shown, honour_own_noqa=filters.own_noqa)
     if filters.settings and database.project.settings.min_severity == "error":
         findings = [finding for finding in findings if finding.severity == "error"]
     checked, unfollowed = coverage(database.files, standing, named)
     return CheckResult(
         tuple(sorted(findings, key=_finding_order)),
-        tuple(problems_in(database, results, named)),
-        tuple(database.project.root / file for file in sorted(named)),
+        tuple(problems_in(database, results, shown)),
+        tuple(database.project.root / file for file in sorted({*named, *database.project.named_configs})),
         checked,
         tuple(unfollowed),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -11,7 +11,15 @@ from torchmp_lint.engine import cache
 from torchmp_lint.engine.files import Files
 from torchmp_lint.engine.memo import Memo, Read, Sealed, seal
 from torchmp_lint.engine.tree import Tree
-from torchmp_lint.project.plan import DECLARING_FILES, HEADER, MODULES, Entry, FilePlan, acting_imports
+from torchmp_lint.project.plan import (
+    DECLARING_FILES,
+    HEADER,
+    MODULES,
+    Entry,
+    FilePlan,
+    acting_imports,
+    class_named,
+)
 from torchmp_lint.settings import Settings
 from torchmp_lint.source.file import SourceError
 from torchmp_lint.source.project import Project
@@ -21,13 +29,14 @@ from torchmp_lint.syntax.places import TOP_LEVEL, DefId, own_name
 if TYPE_CHECKING:
     from torchmp_lint.analysis.policy import Policy
     from torchmp_lint.knowledge import Knowledge
+    from torchmp_lint.project.configs import Configs
     from torchmp_lint.project.modules import Modules
     from torchmp_lint.syntax import ir
 
 Answer = TypeVar("Answer")
 # The kinds of table. See `memo.py`.
 PROJECT, SHAPE, FOLDER, FILE, IMPORTS = "project", "shape", "folder", "file", "imports"
-LISTS = "lists"
+LISTS, CONFIG_TEXT, CONFIG_FILES, NAMES = "lists", "config text", "config files", "names"
 # A file's rows are its chunks' code, and these.
 _EFFECTS, _BINDS, _ENTRIES, _RELATIVE = "!", "?", "<entries>", "<relative>"
 _UNPLANNED = FilePlan([], "", 0, [], [], None)
@@ -66,6 +75,12 @@ class Database:
         return Modules(self.project.root.name, self.knowledge, self)
 
     @cached_property
+    def configs(self) -> Configs:
+        from torchmp_lint.project.configs import Configs
+
+        return Configs(self)
+
+    @cached_property
     def policy(self) -> Policy:
         from torchmp_lint.analysis.policy import Budgeted
 
@@ -92,7 +107,9 @@ class Database:
 
     def remember(self, question: str, value: object, reads: Sealed) -> None:
         overlays = self.tree.overlays
-        touched = {subject for kind, subject, *_ in reads if kind == FILE} if overlays else set()
+        touched = (
+            {subject for kind, subject, *_ in reads if kind in (FILE, CONFIG_TEXT)} if overlays else set()
+        )
         is_planned_anew = any(kind == PROJECT for kind, *_ in reads)
         is_unsaved = overlays and (is_planned_anew or not touched.isdisjoint(overlays))
         self.memo.remember(question, value, reads, is_saved=not is_unsaved)
@@ -169,6 +186,36 @@ class Database:
                 lists.setdefault(key, []).extend(DefId(file, chunk) for chunk in chunks)
         return lists
 
+    def report(self, problems: Mapping[str, str]) -> None:
+        self.problems.update(problems)
+
+    def config_files(self) -> Collection[str]:
+        self._reads.add((CONFIG_FILES, "", ""))
+        return self._config_files
+
+    @cached_property
+    def _config_files(self) -> dict[str, None]:
+        # A Python config defines nothing that has an effect, and starts nothing.
+        inert = (
+            file
+            for file, plan in self.plan.items()
+            if file.endswith(".py") and not plan.entries and not plan.effects
+        )
+        return dict.fromkeys(sorted({*self.project.configs, *inert}))
+
+    def config_text(self, file: str) -> str:
+        self._reads.add((CONFIG_TEXT, file, ""))
+        return self.tree.config_text(file)
+
+    def code_names(self) -> tuple[frozenset[str], dict[str, list[str]]]:
+        self._reads.add((NAMES, "", ""))
+        prefix, modules = class_named(""), dict[str, list[str]]()
+        for file in self.plan:
+            modules.setdefault(
+                file.removesuffix("/__init__.py").removesuffix(".py").rpartition("/")[2], []
+            ).append(file)
+        return frozenset(key.removeprefix(prefix) for key in self._lists if key.startswith(prefix)), modules
+
     def _effects_in(self, file: str) -> dict[str, int]:
         if file not in self._effects:
             rows = (row.rpartition(":") for row in self.plan.get(file, _UNPLANNED).effects.split())
@@ -190,6 +237,12 @@ class Database:
             return [self.files.state(subject).shape]
         if kind == FOLDER:
             return [*sorted(self.tree.listing(subject))]
+        if kind == CONFIG_TEXT:
+            return [self.tree.config_text(subject)]
+        if kind == CONFIG_FILES:
+            return [*self._config_files]
+        if kind == NAMES:
+            return [*self.plan, *sorted(self._lists)]
         if kind == LISTS:
             return [(file, plan.listed) for file, plan in self.plan.items()]
         if kind == IMPORTS:

@@ -11,6 +11,7 @@ from torchmp_lint.engine.database import Database
 from torchmp_lint.engine.deep_stack import on_deep_stack
 from torchmp_lint.engine.files import FileState
 from torchmp_lint.engine.memo import Sealed
+from torchmp_lint.engine.named_configs import possible_readers
 from torchmp_lint.engine.results import FileResult
 from torchmp_lint.project.plan import FilePlan, closure
 from torchmp_lint.syntax.index import FileIndex
@@ -72,7 +73,7 @@ def results_for(
 
     def look_up() -> None:
         for number, (database, named) in enumerate(requests):
-            for file in concerned(database.plan, named):
+            for file in concerned(database.plan, {*named, *possible_readers(database, named)}):
                 if (fields := database.memo.answer(database, file)) is None:
                     missing.append((number, file))
                 else:

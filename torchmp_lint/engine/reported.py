@@ -78,7 +78,8 @@ def problems_in(
     for file, result in results.items():
         yield from (FileProblem(root / file, failure, is_internal=True) for failure in result.failures)
         for name, text in result.problems.items():
-            if (name in named or file in named) and not database.files.state(name).is_internal:
+            is_internal = name in database.plan and database.files.state(name).is_internal
+            if (name in named or file in named) and not is_internal:
                 yield FileProblem(root / name, text)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 from torchmp_lint.engine.files import Files
 from torchmp_lint.finding import Environment, Finding, Location, Related
 from torchmp_lint.project.plan import FilePlan
-from torchmp_lint.syntax.places import NOWHERE, TOP_LEVEL, owner_of
+from torchmp_lint.syntax.places import CONFIG, NOWHERE, TOP_LEVEL, owner_of
 
 Place = list[Any]
 """A site's three fields, and perhaps its span within the chunk. Neither changes when other code moves."""
@@ -55,6 +55,11 @@ class FileResult(NamedTuple):
 
 def locate(files: Files, place: Place) -> Location:
     file, chunk, at, *span = place
+    if chunk == CONFIG:
+        line = "".join(files.tree.config_text(file).split("\n")[at - 1 : at]).rstrip()
+        return Location(
+            files.tree.root / file, at, len(line) - len(line.lstrip()) + 1, at, len(line) + 1, None, line
+        )
     parsed = files.parsed(file)
     if at == NOWHERE:
         return parsed.source.location(1, 1, 1, 1)

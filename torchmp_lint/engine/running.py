@@ -23,8 +23,8 @@ from torchmp_lint.engine.results import EntryResult, FileResult, Place, StoredFi
 from torchmp_lint.finding import Environment
 from torchmp_lint.project.plan import Entry
 from torchmp_lint.rules import Rule, all_rules
-from torchmp_lint.rules.hazard import Hazard
-from torchmp_lint.syntax.places import NOWHERE, Site
+from torchmp_lint.rules.hazard import Hazard, Note
+from torchmp_lint.syntax.places import CONFIG, NOWHERE, Site
 
 Methods = dict[Environment, str | None]
 """The start method that brings a hazard about, in each environment where it occurs."""
@@ -72,7 +72,9 @@ def _outcomes(database: Database, runner: Runner, entry: Entry) -> Iterator[_Out
     while waiting:
         machine = runner.run(entry, waiting[0], detail)
         program = Program(machine, strict=bool(settings.strict), windows_named=windows_named)
-        hazards = [(rule, hazard) for rule in all_rules() for hazard in rule.check(program)]
+        hazards = [
+            (rule, _with_config(program, hazard)) for rule in all_rules() for hazard in rule.check(program)
+        ]
         if windows_named:
             machine.host.consulted.add(Aspect.PLATFORM)
         has_hazards = has_hazards or any(hazard.method for _, hazard in hazards)
@@ -80,6 +82,12 @@ def _outcomes(database: Database, runner: Runner, entry: Entry) -> Iterator[_Out
         waiting = [other for other in waiting if other not in alike]
         detail = detail or database.policy.later_detail(machine, sends_modules=sends_modules(program))
         yield _Outcome(machine, program, hazards, alike)
+
+
+def _with_config(program: Program, hazard: Hazard) -> Hazard:
+    if setting := program.setting_behind(hazard.site):
+        hazard.notes = [Note(setting.site, f"this config names `{setting.value}`"), *hazard.notes]
+    return hazard
 
 
 def _analyse_entry(
@@ -145,7 +153,7 @@ def _excuses(entry: Entry, hazard: Hazard, methods: Methods) -> list[str]:
 
 def _place(database: Database, site: Site) -> Place:
     """With its span, so that showing a cached result needs no parser."""
-    if site.at == NOWHERE:
+    if site.at == NOWHERE or site.chunk == CONFIG:
         return list(site)
     database.block(site.file, site.chunk)  # the span depends on this code
     return [*site, *database.files.parsed(site.file).span(site.chunk, site.at)]

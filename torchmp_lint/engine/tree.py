@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from torchmp_lint.engine import cache
+from torchmp_lint.source.config_file import MAX_CONFIG_SIZE, decode_config
 from torchmp_lint.source.file import (
     SourceError,
     SourceFile,
@@ -38,6 +39,16 @@ class Tree:
         try:
             return self.overlays.get(file) or read_bytes(self.root / file).decode("utf-8-sig", "replace")
         except SourceError:
+            return ""
+
+    def config_text(self, file: str) -> str:
+        """Empty for a file that cannot be read, or is so large that it is data."""
+        if file in self.overlays:
+            return decode_config(self.overlays[file].encode(errors="replace"))
+        try:
+            is_data = os.stat(self.root / file).st_size > MAX_CONFIG_SIZE
+            return "" if is_data else decode_config(read_bytes(self.root / file))
+        except (SourceError, OSError):
             return ""
 
     def stamp(self, file: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import reduce
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -15,19 +15,23 @@ from torchmp_lint.source.errors import SourceError
 
 Answer = TypeVar("Answer")
 _INHERITS = ("_base_", "_BASE_", "BASE")
-_PYTHON_CONFIG_NAMES = frozenset({"_base_", "read_base", "train_dataloader", "test_dataloader", "workers_per_gpu"})
+_PYTHON_CONFIG_NAMES = frozenset(
+    {"_base_", "read_base", "train_dataloader", "test_dataloader", "workers_per_gpu"}
+)
 _SEPARATORS = {code: " " for code in range(128) if not (chr(code).isalnum() or chr(code) in "_.")}
 
 
 class Files(Protocol):
-    def config_files(self) -> list[str]:
-        """The project's YAML, JSON, TOML and Python files."""
+    def config_files(self) -> Collection[str]:
+        """The project's YAML, JSON and TOML files, and the Python files that may be configs."""
 
     def config_text(self, file: str) -> str:
         """Empty for a file that is missing, or so large that it is data."""
 
-    def definers(self) -> Mapping[str, list[tuple[str, str]]]:
-        """For each name, the file and kind of every top-level class or function that has it."""
+    def code_names(self) -> tuple[frozenset[str], dict[str, list[str]]]:
+        """The names of the project's classes, and its files by the last part of their module's name."""
+
+    def may_bind(self, file: str, name: str) -> bool: ...
 
     def memoised(self, ask: Callable[..., Answer], *arguments: Hashable) -> Answer: ...
 
@@ -60,7 +64,9 @@ class Configs:
         found = [file for file in files if f"/{file}".endswith(ending)]
         return _nearest(found, folder)
 
-    def candidates(self, suffixes: tuple[str, ...], folder: str, keys: frozenset[str] = frozenset()) -> tuple[str, ...]:
+    def candidates(
+        self, suffixes: tuple[str, ...], folder: str, keys: frozenset[str] = frozenset()
+    ) -> tuple[str, ...]:
         """The files that the command line may pick: those that name the project's code, or one of `keys`."""
         return _nearest(self._files.memoised(self._config_candidates, suffixes, keys), folder)
 
@@ -84,13 +90,14 @@ class Configs:
             return is_data and not words.isdisjoint(_PYTHON_CONFIG_NAMES)
         if not words.isdisjoint((*keys, "_target_", "class_path")):
             return True
-        definers = self._files.memoised(self._files.definers) if words else {}
-        for word in words:
-            module, _, name = word.rpartition(".")
-            for definer, kind in definers.get(name, ()):
-                if kind == "class" or (module and module.rpartition(".")[2] in definer[:-3].split("/")):
-                    return True
-        return False
+        classes, modules = self._files.memoised(self._files.code_names)
+        paths = [word.split(".") for word in words]
+        return any(path[-1] in classes for path in paths) or any(
+            self._files.may_bind(module, path[-1])
+            for path in paths
+            if len(path) > 1
+            for module in modules.get(path[-2], ())
+        )
 
     def _config_candidates(self, suffixes: tuple[str, ...], keys: frozenset[str]) -> list[str]:
         files = (file for file in self._files.config_files() if file.lower().endswith(suffixes))

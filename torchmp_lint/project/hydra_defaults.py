@@ -88,7 +88,9 @@ class Composer:
         if not entry.entries:
             return [self._include(full, package, is_placed=bool(placed))]
         key, named = f"{full}@{placed}", [each.text for each in option.items]
-        names = self._chosen.setdefault(key, named) if "override" in keywords else self._chosen.get(key, named)
+        names = (
+            self._chosen.setdefault(key, named) if "override" in keywords else self._chosen.get(key, named)
+        )
         if "override" in keywords:
             return []
         self._groups[key] = full

@@ -102,7 +102,11 @@ class _Reader:
             case ast.List(parts) | ast.Tuple(parts):
                 items: list[Node] = []
                 for part in parts:
-                    items += self._value(part.value).items if isinstance(part, ast.Starred) else [self._value(part)]
+                    items += (
+                        self._value(part.value).items
+                        if isinstance(part, ast.Starred)
+                        else [self._value(part)]
+                    )
                 return items
             case ast.BinOp(left, ast.Add(), right):
                 first, second = self._value(left).value, self._value(right).value

@@ -9,8 +9,11 @@ from pathlib import Path
 
 from torchmp_lint.finding import FileProblem
 from torchmp_lint.settings import Settings, SettingsError
+from torchmp_lint.source.config_file import is_config_name
 from torchmp_lint.source.patterns import PathPatterns
 from torchmp_lint.source.walk import PROJECT_MARKERS, SKIPPED_FOLDERS, Walk
+
+_CONFIG_FOLDERS = ("conf", "config", "configs", "cfg", "cfgs", "options")
 
 
 @dataclass
@@ -22,6 +25,9 @@ class Project:
     named: frozenset[str]
     """The files that were named or lie under a named folder."""
     problems: list[FileProblem]
+    configs: frozenset[str] = frozenset()
+    """The files that a program may load as configs, besides those among `files`."""
+    named_configs: frozenset[str] = frozenset()
 
 
 def find_projects(
@@ -88,6 +94,8 @@ class _Finder:
 
     def add(self, path: str, *, is_folder: bool) -> None:
         folder = path if is_folder else os.path.dirname(path)
+        if not is_folder and is_config_name(path) and not self._marked_root(folder):
+            folder = _above_config_folder(folder)
         root, tree = self._place(folder, is_folder)
         if self._settings_at(root).force_exclude and self._is_excluded(root, path, is_folder):
             return
@@ -115,9 +123,28 @@ class _Finder:
             inner.trees.add("")
             inner.folders.add("")
         found = walk.files
-        named = request.files.union(filter(request.is_under_named_folder, found) if request.folders else ())
+        named_configs = frozenset(filter(is_config_name, request.files))
+        configs = walk.configs | named_configs
+        if "" not in request.trees:
+            # Only some files of an unmarked folder were named, and their configs lie beside them.
+            beside = Walk(root, settings.exclude or ())
+            for folder in _CONFIG_FOLDERS:
+                if os.path.isdir(f"{root}/{folder}"):
+                    beside.add(folder)
+            configs |= beside.configs | beside.files
+        named = (request.files - named_configs).union(
+            filter(request.is_under_named_folder, found) if request.folders else ()
+        )
         problems = [item for folder, item in walk.problems.items() if request.is_under_named_folder(folder)]
-        return Project(Path(root), settings, sorted(found | named), frozenset(named), problems)
+        return Project(
+            Path(root),
+            settings,
+            sorted(found | named),
+            frozenset(named),
+            problems,
+            frozenset(configs),
+            named_configs,
+        )
 
     def _place(self, folder: str, is_named: bool) -> tuple[str, str | None]:
         """The root of a folder's project, and the tree in it that the folder brings along."""
@@ -173,6 +200,13 @@ def _loose_root(folder: str) -> tuple[str, str | None]:
             return folder, ""
         folder = parent
     return folder, package
+
+
+def _above_config_folder(folder: str) -> str:
+    """Where the scripts are that a config in an unmarked folder belongs to."""
+    inside = (each for each in (Path(folder), *Path(folder).parents) if each.name in _CONFIG_FOLDERS)
+    above = next((each.parent.as_posix() for each in inside), folder)
+    return folder if _is_too_wide(above) else above
 
 
 def _is_too_wide(folder: str) -> bool:

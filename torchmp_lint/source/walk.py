@@ -1,4 +1,4 @@
-"""List a project's Python files and notebooks."""
+"""List a project's Python files, notebooks and configs."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torchmp_lint.finding import FileProblem
+from torchmp_lint.source.config_file import is_config_name
 from torchmp_lint.source.errors import SourceError
 from torchmp_lint.source.file import read_bytes
 from torchmp_lint.source.patterns import PathPatterns, Patterns
@@ -33,6 +34,7 @@ class Walk:
         self._walked: set[str] = set()
         self._links: set[str] = set()
         self._files: set[str] = set()
+        self.configs: set[str] = set()
         self.nested_projects: list[str] = []
         self.problems: dict[str, FileProblem] = {}
 
@@ -74,6 +76,8 @@ class Walk:
                         pending.append((f"{folder}{name}/", ignores))
                 elif name.endswith(SUFFIXES) and self._keeps(folder, name, False, ignores):
                     self._add_file(entry, self._relative(folder + name))
+                elif is_config_name(name) and name[0] != "." and self._keeps(folder, name, False, ignores):
+                    self.configs.add(self._relative(folder + name))
 
     def _add_file(self, entry: os.DirEntry[str], relative: str) -> None:
         if entry.name.startswith("._"):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 TOP_LEVEL = ""
 """The name of the chunk that holds a file's code outside its definitions."""
+CONFIG = "<config>"
+"""The chunk of a site in a config file. Its `at` is the line."""
 NOWHERE = -2
 """The `at` of a site that stands for no node."""
 DEFINED_NAME = -1

@@ -18,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Bound,
     Class,
+    Config,
     Const,
     Container,
     Descriptor,
@@ -28,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     Items,
     Method,
     Module,
+    Sequence,
     Slot,
     SomeModule,
     Super,
@@ -75,6 +77,8 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
         return base.cell.get(name) or (NUMBER if name.startswith("__") else Method(base, name))
     if isinstance(base, Container) and base.kind == "values and indices" and name in ("values", "indices"):
         return m.item(base, Const(int(name == "indices")), site)
+    if isinstance(base, Config) and (name in base.cell or not hasattr(dict, name)):
+        return base if name == "__dict__" else m.item(base, Const(name), site)
     if isinstance(base, (Container, Descriptor)):
         return Method(base, name)
     if (member := member_of(base)) is not None:
@@ -163,6 +167,9 @@ def set_attribute(m: Machine, base: Value, name: str, value: Value, target: Site
             _set_on_instance(m, Slot(owner, name, target, source), named(value, name))
         elif isinstance(owner, Module):
             names.bind_global(m, imports.local_copy(m, owner), name, value, target)
+        elif isinstance(owner, Config):
+            is_default = owner.holds_defaults and isinstance(value, (Const, Sequence))
+            containers.set_item(m, owner, Const(name), Unknown(name) if is_default else value, target)
         elif isinstance(owner, Dictionary) and name == "default_factory":
             m.store.write(owner, FACTORY, value)
         elif isinstance(owner, (Class, Function)):

@@ -16,6 +16,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Bound,
     Class,
+    Config,
     Const,
     Container,
     Descriptor,
@@ -112,7 +113,7 @@ def _call_modelled(m: Machine, receiver: Value, name: str, arguments: Call) -> V
         and _is_a_path(receiver)
         and constant(arguments.get(0, "mode") or Const("r")) in _FILE_MODES
     ):
-        return call(m, External("builtins.open"), Call(arguments.site))
+        return call(m, External("builtins.open"), Call(arguments.site, receiver))
     if (
         isinstance(receiver, Unknown)
         and receiver.additions
@@ -121,6 +122,8 @@ def _call_modelled(m: Machine, receiver: Value, name: str, arguments: Call) -> V
         return found
     if name in ("glob", "rglob", "iterdir") and isinstance(receiver, (Text, Unknown)):
         return m.new_sequence(arguments.site, some_of([NUMBER]), "generator")
+    if isinstance(receiver, Config) and (found := hooks.method_of_config.run(m, receiver, arguments)):
+        return found
     if isinstance(receiver, (Container, Const, Text, Descriptor, Function, Class)):
         return hooks.method_of_builtin.run(m, receiver, arguments)
     return hooks.method_of_other.run(m, receiver, arguments)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Protocol
 
 from torchmp_lint.knowledge import Knowledge
+from torchmp_lint.project.configs import Configs
 from torchmp_lint.project.modules import Modules
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.index import FileIndex
@@ -17,6 +19,12 @@ class Codebase(Protocol):
 
     @property
     def modules(self) -> Modules: ...
+
+    @property
+    def configs(self) -> Configs: ...
+
+    def report(self, problems: Mapping[str, str]) -> None:
+        """Say why some files that the analysis needed could not be read."""
 
     def block(self, file: str, chunk: str) -> ir.Block:
         """A chunk's code. That of a file that cannot be read is empty, and the problem is reported."""

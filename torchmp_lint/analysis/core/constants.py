@@ -22,6 +22,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Bound,
     Class,
+    Config,
     Const,
     Container,
     Descriptor,
@@ -36,6 +37,7 @@ from torchmp_lint.analysis.core.values import (
     Module,
     PerRank,
     Sequence,
+    Setting,
     Tensor,
     Text,
     Union,
@@ -62,7 +64,7 @@ _LONGEST = 200
 def truth(value: Value) -> bool | None:
     """Whether a value is true, or `None` if it may be either."""
     if isinstance(value, Const):
-        return bool(value.value)
+        return None if type(value) is Setting else bool(value.value)
     if type(value) is Unknown:
         return None
     if isinstance(value, Union):
@@ -137,6 +139,8 @@ def compare(left: Value, operator_: str, right: Value) -> Value:
 
 
 def _compare(left: Value, operator_: str, right: Value) -> bool | None:
+    if Setting in (type(left), type(right)) and not isinstance(right, Dictionary):
+        return None
     if isinstance(left, Const) and isinstance(right, Const):
         if operator_ in ("==", "is"):
             return bool(left.value == right.value)
@@ -167,6 +171,8 @@ def _contains(whole: Value, part: Value) -> bool | None:
         found = options(whole.cell.get(part.value, DELETED))
         if DELETED not in found:
             return True
+        if isinstance(whole, Config) or isinstance(part, Setting):
+            return None
         has_keys = any(not isinstance(key, Key) for key in whole.cell)
         return (
             False

@@ -30,6 +30,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     UNSEEN,
     Class,
+    Config,
     Const,
     Container,
     Dictionary,
@@ -38,6 +39,7 @@ from torchmp_lint.analysis.core.values import (
     Items,
     Key,
     Sequence,
+    Setting,
     SliceValue,
     Tensor,
     Text,
@@ -230,8 +232,13 @@ def lookup(base: Container, key: Value) -> Value | None:
         values = stored(base).values
         return join_all(values) if values else None
     found = [base.cell[constant(option)] for option in options(key) if constant(option) in base.cell]
+    for option in options(key):
+        if isinstance(option, Setting) and option.value in base.cell:
+            option.picked.update(options(names.settle(base.cell[option.value])))
     if found:
         return names.settle(join_all(found))
+    if isinstance(base, Config):
+        return Unknown(_hint(key))
     others = base.cell.get(OTHERS)
     if not isinstance(others, Items):
         return None

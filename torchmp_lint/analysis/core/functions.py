@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 
 from torchmp_lint.analysis.core import hooks, imports
 from torchmp_lint.analysis.core.events import Pass
@@ -14,10 +15,12 @@ from torchmp_lint.analysis.core.values import (
     OPTIONAL,
     OTHERS,
     SKIPPED,
+    Config,
     Function,
     Instance,
     Items,
     Scope,
+    Union,
     Unknown,
     Value,
     join,
@@ -31,6 +34,9 @@ _NOT_FOLLOWED = Unknown(traits=OPTIONAL)
 
 
 def call_function(m: Machine, function: Function, call: Call) -> Value:
+    if variants := _for_each_config(call):
+        paths = [partial(call_function, m, function, variant) for variant in variants]
+        return m.policy.each_alternative(m, paths, call.site)
     if function.parallel:
         return hooks.call_compiled.run(m, function, call)
     if function.remembers:
@@ -50,6 +56,22 @@ def call_function(m: Machine, function: Function, call: Call) -> Value:
         return some_of([run_function(m, function, call)])
 
     return m.new_iterator(call.site, produce, "generator")
+
+
+def _for_each_config(call: Call) -> list[Call]:
+    """Where an argument is one of several configs, a call for each keeps a class with its own arguments."""
+    for place, value in (*enumerate(call.args), *call.keywords.items()):
+        if type(value) is Union and any(
+            type(each) is Config and each.names_a_class for each in value.options
+        ):
+            variants = [call.with_args(*call.args) for _ in value.options]
+            for variant, option in zip(variants, value.options, strict=True):
+                if isinstance(place, str):
+                    variant.keywords[place] = option
+                else:
+                    variant.args = (*call.args[:place], option, *call.args[place + 1 :])
+            return variants
+    return []
 
 
 def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause] | None = None) -> Value:

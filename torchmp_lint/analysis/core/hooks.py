@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar
 
-from torchmp_lint.analysis.core.values import UNKNOWN, Container, Function, Instance, Slot, Unknown, Value
+from torchmp_lint.analysis.core.values import (
+    UNKNOWN,
+    Config,
+    Container,
+    Function,
+    Instance,
+    Slot,
+    Unknown,
+    Value,
+)
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
@@ -42,6 +51,12 @@ def call_compiled(m: Machine, function: Function, call: Call) -> Value:
 def method_of_builtin(m: Machine, receiver: Value, call: Call) -> Value:
     """Of a container, a string, a function or a class."""
     return UNKNOWN
+
+
+@Hook
+def method_of_config(m: Machine, config: Config, call: Call) -> Value | None:
+    """`None` for a method that it has as any dictionary does."""
+    return None
 
 
 @Hook

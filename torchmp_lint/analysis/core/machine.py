@@ -29,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     Module,
     Scope,
     Sequence,
+    Setting,
     Slot,
     Value,
     join_all,
@@ -159,6 +160,8 @@ class Imports:
         self.is_eager = False
         """Whether the running code is in its true order, so that imports and definitions may run at once."""
         self.parent: Imports | None = None
+        self.settings: list[Setting] = []
+        """The names in the configs that have been loaded."""
         self.registries: dict[str, Instance] = {}
         """The libraries' own, by the name of their table."""
 

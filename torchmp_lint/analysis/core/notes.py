@@ -40,6 +40,7 @@ class Notes:
     pauses: tuple[Pause, ...] = ()
 
     # Handles and random generators.
+    path: Value | None = None
     is_array = False
     safe_to_share = False
     root: Instance | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchmp_lint.analysis.core.notes import Notes
@@ -64,6 +64,14 @@ class Unset(Const):
 
     name: str
     site: Site
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
+class Setting(Const):
+    """A name in a config. It picks from a table, but the command line may override it, so it fails no test."""
+
+    site: Site
+    picked: set[Value] = field(compare=False)
 
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)
@@ -349,6 +357,14 @@ class Dictionary(Container):
     kind = "dict"
 
 
+class Config(Dictionary):
+    """A mapping from a config file. Its keys are attributes too, and the command line may add others."""
+
+    names_a_class = False
+    holds_defaults = False
+    """Whether what the program assigns is only a default, as with yacs."""
+
+
 class Key:
     """A key in a cell that no program's own key or attribute can equal."""
 
@@ -468,6 +484,7 @@ def _thinned(values: Iterable[Value]) -> dict[Value, None]:
     for value in values:
         if (
             isinstance(value, Const)
+            and not isinstance(value, Setting)
             and value not in (NONE, DELETED)
             and not str(value.value).startswith("cuda")
         ):
@@ -489,6 +506,8 @@ def _bounded(values: Iterable[Value]) -> dict[Value, None]:
             kept[value] = value
         elif isinstance(value, (Function, Class, Instance)):
             kept.setdefault((value.site, getattr(value, "cls", None), getattr(value, "order", ())[1:]), value)
+        elif isinstance(value, Config) and value.names_a_class:
+            kept[value] = value
         else:
             kept[TOO_MANY] = TOO_MANY
     return dict.fromkeys(kept.values())

@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     OTHERS,
     TOO_MANY,
     Bound,
+    Config,
     Const,
     Container,
     Dictionary,
@@ -101,7 +102,8 @@ def _inside(m: Machine, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
         yield Parcel(value.receiver, f"{route}.__self__", parcel.slot)
     elif isinstance(value, Dictionary):
         for key, entry in containers.entries(value):
-            yield Parcel(entry, f"{route}[{key.value!r}]", parcel.slot, crowd)
+            if not (isinstance(value, Config) and isinstance(entry, Unknown)):
+                yield Parcel(entry, f"{route}[{key.value!r}]", parcel.slot, crowd)
         if isinstance(others := value.cell.get(OTHERS), Items):
             yield Parcel(others.element, f"{route}[...]", parcel.slot, crowd)
         if FACTORY in value.cell:

@@ -5,45 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from torchmp_lint.analysis.core import containers, imports, names
+from torchmp_lint.analysis.core import by_name, containers, names
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Dictionary,
-    External,
     Items,
     Sequence,
     Value,
     join_all,
     options,
 )
-from torchmp_lint.project.modules import target_of
+from torchmp_lint.analysis.models.python.reflection import locate
+from torchmp_lint.project import plan
 from torchmp_lint.syntax.places import Site
 
 
-def locate(m: Machine, dotted: str, site: Site) -> Value:
-    parts = dotted.replace(":", ".").split(".")
-    if not all(part.isidentifier() for part in parts):
-        return UNKNOWN
-    if parts[0] == "__main__":
-        return _attributes(m, m.imports.modules.get(m.entry.file, UNKNOWN), parts[1:], site)
-    for length in range(len(parts) - 1, 0, -1):
-        module = imports.import_module(m, ".".join(parts[:length]), site)
-        if not isinstance(module, External):
-            return _attributes(m, module, parts[length:], site)
-    return names.external(m, m.knowledge.canonical_path(".".join(parts)))
-
-
-def by_name(m: Machine, name: str, site: Site) -> Value:
-    """The project's classes and functions of this name, wherever they are defined."""
-    modules = [imports.load(m, target_of(file), site) for file in m.code.files_defining(name)]
-    return join_all(_attributes(m, module, [name], site) for module in modules)
-
-
-def _attributes(m: Machine, found: Value, path: list[str], site: Site) -> Value:
-    for name in path:
-        found = names.settle(m.attribute(found, name, site))
-    return found
+def named(m: Machine, dotted: str, site: Site) -> Value:
+    """What a dotted path means. A bare name is any of the project's classes that has it."""
+    module, _, name = dotted.rpartition(".")
+    if module == "__main__":
+        return m.attribute(m.imports.modules.get(m.entry.file, UNKNOWN), name, site)
+    if module:
+        return locate(m, dotted, site)
+    return join_all(by_name.definition(m, each) for each in by_name.in_sight(m, plan.class_named(name)))
 
 
 def each(m: Machine, value: Value, build: Callable[[Dictionary], Value], site: Site) -> Value:

@@ -25,7 +25,9 @@ def _build(m: Machine, fact: Fact, call: Call) -> Value:
     is_configured = call.open or not instances(source)
     workers = given.get("num_workers") or (Unknown("num_workers") if is_configured else Const(0))
     options = {"num_workers": workers} | {key: given[key] for key in ("collate_fn",) if key in given}
-    loader = m.call(names.external(m, "torch.utils.data.DataLoader"), Call(call.site, dataset, keywords=options))
+    loader = m.call(
+        names.external(m, "torch.utils.data.DataLoader"), Call(call.site, dataset, keywords=options)
+    )
     for each in instances(loader):
         each.notes.managed = True
     return loader

@@ -87,7 +87,7 @@ def _compose(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("hydra_locate")
 def _locate(m: Machine, fact: Fact, call: Call) -> Value:
-    return join_all(building.locate(m, dotted, call.site) for dotted in trees.texts(call.first))
+    return join_all(building.named(m, dotted, call.site) for dotted in trees.texts(call.first))
 
 
 @function("hydra_instantiate")
@@ -121,11 +121,12 @@ def _build(m: Machine, node: Dictionary, extra: Call, above: tuple[Dictionary, .
     call.open = extra.open
     if "_args_" in given and not extra.args:
         call.spread(m.iterate(inner(given["_args_"]), site))
-    targets = [building.locate(m, dotted, site) for dotted in trees.texts(given["_target_"])]
+    targets = [building.named(m, dotted, site) for dotted in trees.texts(given["_target_"])]
     target = join_all(targets) if targets else given["_target_"]
     if "_partial_" in given and constant(given["_partial_"]) is not False:
         return m.call(names.external(m, "functools.partial"), call.with_args(target, *call.args))
-    return m.call(target, call)
+    with m.policy.for_configured(m):
+        return m.call(target, call)
 
 
 def _nested(m: Machine, node: Dictionary, site: Site, above: tuple[Dictionary, ...]) -> Value:

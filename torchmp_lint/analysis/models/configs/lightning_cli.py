@@ -51,7 +51,7 @@ def _built(m: Machine, node: Dictionary, site: Site) -> Value:
     if "class_path" not in node.cell:
         return node
     paths = trees.texts(node.cell["class_path"])
-    cls = join_all(building.locate(m, path, site) if "." in path else building.by_name(m, path, site) for path in paths)
+    cls = join_all(building.named(m, path, site) for path in paths)
     arguments = trees.dictionaries(trees.entry(node, "init_args"))
     return _construct(m, cls, arguments[0] if arguments else m.new_dictionary(site, {}), site)
 
@@ -59,6 +59,9 @@ def _built(m: Machine, node: Dictionary, site: Site) -> Value:
 def _construct(m: Machine, cls: Value, arguments: Dictionary, site: Site) -> Value:
     given = trees.keywords(arguments)
     call = Call(site)
-    call.keywords = {key: building.each(m, v, lambda node: _built(m, node, site), site) for key, v in given.items()}
+    call.keywords = {
+        key: building.each(m, v, lambda node: _built(m, node, site), site) for key, v in given.items()
+    }
     call.open = True  # every parameter is an option of the command line
-    return UNKNOWN if cls == NONE else m.call(cls, call)
+    with m.policy.for_configured(m):
+        return UNKNOWN if cls == NONE else m.call(cls, call)

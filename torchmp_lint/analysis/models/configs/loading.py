@@ -28,13 +28,17 @@ from torchmp_lint.source.config_file import JSON, YAML
 from torchmp_lint.syntax import ir
 
 
-def files_at(m: Machine, path: Value, suffixes: tuple[str, ...], keys: frozenset[str] = frozenset()) -> tuple[str, ...]:
+def files_at(
+    m: Machine, path: Value, suffixes: tuple[str, ...], keys: frozenset[str] = frozenset()
+) -> tuple[str, ...]:
     """The file that the program names, or else all that the command line may pick."""
     configs, folder = m.code.configs, posixpath.dirname(m.entry.file)
     files: list[str] = []
     for option in options(path):
         ending = text_ends(option)[1]
-        is_named = ending.lower().endswith(suffixes) and posixpath.basename(ending).rpartition(".")[0][:1].isalnum()
+        is_named = (
+            ending.lower().endswith(suffixes) and posixpath.basename(ending).rpartition(".")[0][:1].isalnum()
+        )
         if is_named:
             files += configs.at(ending, folder, is_whole=isinstance(option, Const))
         elif not isinstance(option, Const):
@@ -64,7 +68,9 @@ def _path(m: Machine, call: Call) -> Value:
     if isinstance(callee, ir.Attribute) and callee.name in ("read", "read_text", "read_bytes"):
         with m.unrecorded():
             source = m.aside(partial(m.evaluate, callee.base))
-    return join_all(each.notes.path or UNKNOWN if isinstance(each, Instance) else each for each in options(source))
+    return join_all(
+        each.notes.path or UNKNOWN if isinstance(each, Instance) else each for each in options(source)
+    )
 
 
 def _reads_data(m: Machine) -> bool:

@@ -95,7 +95,9 @@ def copied(m: Machine, value: Value, site: Site, above: tuple[Value, ...] = ()) 
         if not isinstance(original, Dictionary) or original in above:
             return original
         twin = m.new(Config, site)
-        twin.cell.update((key, copied(m, each, site, (*above, original))) for key, each in original.cell.items())
+        twin.cell.update(
+            (key, copied(m, each, site, (*above, original))) for key, each in original.cell.items()
+        )
         if isinstance(original, Config):
             twin.names_a_class, twin.holds_defaults = original.names_a_class, original.holds_defaults
         return twin

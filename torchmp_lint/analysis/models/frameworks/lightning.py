@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from torchmp_lint.analysis.core.constants import text_ends
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -40,12 +42,18 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
         for owner in owners:
             for hook in owner.option("setup_hooks") or ():
                 if defines(owner.cls, hook):
-                    m.invoke(owner, hook, site, *([NUMBER] if hook == "setup" else []))
+                    with m.policy.for_configured(m):
+                        m.invoke(owner, hook, site, *([NUMBER] if hook == "setup" else []))
         for value in call.values:
             loaders.consume(m, value, site)
         for hook in hooks:
-            if source := next((owner for owner in owners if defines(owner.cls, hook)), None):
-                loaders.consume(m, m.invoke(source, hook, site), site)
+            # The data module goes before the model, and each may be one of several.
+            for value in reversed(call.values):
+                candidates = instances(value, "module", "data_module")
+                if sources := [each for each in candidates if defines(each.cls, hook) or hook in each.cell]:
+                    paths = [partial(_consume_hook, m, source, hook, site) for source in sources]
+                    m.policy.each_alternative(m, [*paths], site)
+                    break
         return UNKNOWN
 
     strategy = trainer.cell.get("strategy", NONE)
@@ -74,6 +82,11 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
     if "cpu" not in text_ends(trainer.cell.get("accelerator", NONE))[0]:
         children.run_in_child(m, started, lambda: _use_gpu(m, site))
     return children.run_in_child(m, started, run)
+
+
+def _consume_hook(m: Machine, source: Instance, hook: str, site: Site) -> Value:
+    loaders.consume(m, m.invoke(source, hook, site), site)
+    return NONE
 
 
 def _use_gpu(m: Machine, site: Site) -> Value:

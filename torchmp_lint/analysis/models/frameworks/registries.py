@@ -160,7 +160,7 @@ def build(
         return made
 
     choices = [option for option in options(settings) if option != NONE]
-    return m.either(*(partial(one, option) for option in choices)) or UNKNOWN
+    return m.policy.each_alternative(m, [partial(one, option) for option in choices], site)
 
 
 @function("build_from_settings")

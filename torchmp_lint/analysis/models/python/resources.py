@@ -41,6 +41,7 @@ _DRAWS_NOTHING = ("get_state", "getstate", "initial_seed", "spawn", "__exit__")
 
 @initialiser("resource")
 def _open(m: Machine, handle: Instance, call: Call) -> None:
+    handle.notes.path = call.first
     if suffix := handle.option("suffix"):
         ending = text_ends(call.first)[1]
         handle.notes.is_array = not ending.endswith(suffix)
