@@ -6,7 +6,8 @@ What cannot matter, by its effects, is left out freely. Anything else that is le
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import abc
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
@@ -32,7 +33,7 @@ from torchmp_lint.syntax.index import Feature
 from torchmp_lint.syntax.places import DefId, Site
 
 if TYPE_CHECKING:
-    from torchmp_lint.analysis.core.machine import Call, Machine
+    from torchmp_lint.analysis.core.machine import Call, Machine, Path
 
 # Budgets, in calls. A side call is one that does not lead to a boundary, such as building a model.
 _PROGRAM_BUDGET = 400
@@ -178,12 +179,12 @@ class Policy:
             return self.own_budget(m, _ALTERNATIVE_BUDGET)
         return nullcontext()
 
-    def each_alternative(self, m: Machine, paths: list[Callable[[], Value]], site: Site) -> Value:
+    def each_alternative(self, m: Machine, paths: abc.Sequence[Path], site: Site) -> Value:
         """Only one of several configs is ever used, so each starts with what was left before the first."""
         work = m.work
         spent, runs = work.spent, work.runs
 
-        def follow(path: Callable[[], Value]) -> Value:
+        def follow(path: Path) -> Value | None:
             if path is not paths[0] and not self.follows_more_configs(m):
                 self.skip(m, site, "a further config", Reason.BUDGET, Effect.MAKES_DATASET.value)
                 return UNKNOWN
@@ -191,14 +192,14 @@ class Policy:
             return path()
 
         if len(paths) == 1:
-            return paths[0]()
+            return paths[0]() or UNKNOWN
         return m.either(*(partial(follow, path) for path in paths)) or UNKNOWN
 
     def follows_more_configs(self, m: Machine) -> bool:
         return True
 
     def for_configured(self, m: Machine) -> AbstractContextManager[None]:
-        """What a library builds from a config has a budget of its own, so that a model cannot hide a dataset."""
+        """Each object that a config names has its own budget, so that a model cannot hide a dataset."""
         return self.own_budget(m, m.work.budget)
 
     def for_set_up(self, m: Machine) -> AbstractContextManager[None]:

@@ -131,7 +131,7 @@ def _documents(file: str, events: Iterable[Any]) -> Iterator[Node]:
         elif isinstance(event, yaml.ScalarEvent):
             is_key = bool(unclosed) and isinstance(unclosed[-1][0], yaml.MappingStartEvent)
             is_key = is_key and len(unclosed[-1][1]) % 2 == 0
-            tag = resolver.resolve(yaml.ScalarNode, event.value, event.implicit)  # type: ignore[no-untyped-call]
+            tag = resolver.resolve(yaml.ScalarNode, event.value, event.implicit)
             flag = event.value.lower() in ("true", "yes", "on") if tag.endswith(":bool") else None
             node = Node(event.value if is_key or tag.endswith(":str") else flag, file, line)
         elif isinstance(event, yaml.AliasEvent):

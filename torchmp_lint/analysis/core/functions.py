@@ -60,7 +60,8 @@ def call_function(m: Machine, function: Function, call: Call) -> Value:
 
 def _for_each_config(call: Call) -> list[Call]:
     """Where an argument is one of several configs, a call for each keeps a class with its own arguments."""
-    for place, value in (*enumerate(call.args), *call.keywords.items()):
+    given: list[tuple[int | str, Value]] = [*enumerate(call.args), *call.keywords.items()]
+    for place, value in given:
         if type(value) is Union and any(
             type(each) is Config and each.names_a_class for each in value.options
         ):

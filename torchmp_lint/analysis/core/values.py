@@ -68,7 +68,7 @@ class Unset(Const):
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)
 class Setting(Const):
-    """A name in a config. It picks from a table, but the command line may override it, so it fails no test."""
+    """A name in a config. It picks from a table, but decides no `if`: the command line may override it."""
 
     site: Site
     picked: set[Value] = field(compare=False)

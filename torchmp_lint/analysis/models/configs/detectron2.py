@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function
-from torchmp_lint.analysis.core.values import Class, Const, Function, Unknown, Value, instances
+from torchmp_lint.analysis.core.values import Const, Function, Unknown, Value, instances
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.knowledge import Fact
 
@@ -17,7 +17,7 @@ def _build(m: Machine, fact: Fact, call: Call) -> Value:
     mapper = given.get("mapper", Unknown())
     # The mapper travels through cloudpickle, so a lambda in it does no harm.
     for parcel in contents(m, {"mapper": mapper}, pickled=False):
-        if isinstance(parcel.value, (Function, Class)):
+        if isinstance(parcel.value, Function):
             parcel.value.by_value = True
     parts = {"transform": mapper} | ({"dataset": source} if instances(source) else {})
     dataset = m.call(names.external(m, "detectron2.data.MapDataset"), Call(call.site, keywords=parts))

@@ -52,7 +52,7 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
                 candidates = instances(value, "module", "data_module")
                 if sources := [each for each in candidates if defines(each.cls, hook) or hook in each.cell]:
                     paths = [partial(_consume_hook, m, source, hook, site) for source in sources]
-                    m.policy.each_alternative(m, [*paths], site)
+                    m.policy.each_alternative(m, paths, site)
                     break
         return UNKNOWN
 
