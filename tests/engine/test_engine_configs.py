@@ -114,7 +114,7 @@ def test_configs_read_the_same_however_they_are_saved(project, saved):
         ("a: 1\nb: *missing\n", "line 2 is not valid YAML"),
         ("a: 1\nb: &b [*b]\n", "line 2 has an alias that expands without end"),
         (ALIAS_BOMB, "has aliases that expand"),
-        ("[" * 5_000, "line 1 is nested too deeply"),
+        ("[" * 200 + "]" * 200, "line 1 is nested too deeply"),
     ],
     ids=["syntax", "anchor", "circle", "doubling", "depth"],
 )
