@@ -55,6 +55,16 @@ def _build_dataloader(m: Machine, fact: Fact, call: Call) -> Value:
     return building.each(m, call.first, partial(_loader, m, call.site, NONE), call.site)
 
 
+@function("mmcv_loader")
+def _build_older_dataloader(m: Machine, fact: Fact, call: Call) -> Value:
+    given = call.named(fact)
+    arguments = {
+        "dataset": given.get("dataset", UNKNOWN),
+        "num_workers": given.get("workers_per_gpu", UNKNOWN),
+    }
+    return m.call(names.external(m, "torch.utils.data.DataLoader"), Call(call.site, keywords=arguments))
+
+
 def _loader(m: Machine, site: Site, context: Value, config: Dictionary) -> Value:
     given = trees.keywords(config, "sampler", "batch_sampler", "worker_init_fn")
     given["dataset"] = building.each(m, given.get("dataset", UNKNOWN), partial(_dataset, m, site), site)
