@@ -35,7 +35,8 @@ def stood_for(
         return exact
     is_idle, roughly = _has_idle_loader(program), not _meets_server_state(m, program)
     if not has_hazards:
-        if not (is_idle or any(start.chosen_at for start in program.forks)):
+        chosen = (start.chosen_at for start in program.events(Start) if start.method in ("fork", "", None))
+        if not (is_idle or any(chosen)):
             aspects.discard(Aspect.PLATFORM)
         if not _spawning_may_matter(m, program):
             aspects.discard(Aspect.START_METHOD)

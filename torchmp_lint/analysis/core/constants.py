@@ -64,7 +64,7 @@ _LONGEST = 200
 def truth(value: Value) -> bool | None:
     """Whether a value is true, or `None` if it may be either."""
     if isinstance(value, Const):
-        return None if type(value) is Setting else bool(value.value)
+        return None if _is_a_default(value) else bool(value.value)
     if type(value) is Unknown:
         return None
     if isinstance(value, Union):
@@ -139,7 +139,7 @@ def compare(left: Value, operator_: str, right: Value) -> Value:
 
 
 def _compare(left: Value, operator_: str, right: Value) -> bool | None:
-    if Setting in (type(left), type(right)) and not isinstance(right, Dictionary):
+    if (_is_a_default(left) or _is_a_default(right)) and not isinstance(right, Dictionary):
         return None
     if isinstance(left, Const) and isinstance(right, Const):
         if operator_ in ("==", "is"):
@@ -160,6 +160,10 @@ def _compare(left: Value, operator_: str, right: Value) -> bool | None:
     if isinstance(left, Device) and isinstance(right, Device) and {left.kind, right.kind} <= {"cpu", "cuda"}:
         return False if left.kind != right.kind else left.kind == "cpu" or None
     return None
+
+
+def _is_a_default(value: Value) -> bool:
+    return type(value) is Setting and not value.is_class_name
 
 
 def _contains(whole: Value, part: Value) -> bool | None:

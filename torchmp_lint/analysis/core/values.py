@@ -68,10 +68,12 @@ class Unset(Const):
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)
 class Setting(Const):
-    """A name in a config. It picks from a table, but decides no `if`: the command line may override it."""
+    """A name in a config. It picks from a table, but the command line may override it."""
 
     site: Site
     picked: set[Value] = field(compare=False)
+    is_class_name: bool
+    """Only then does it decide an `if`, so that a builder handles each class as its own."""
 
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)

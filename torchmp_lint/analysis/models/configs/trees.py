@@ -59,7 +59,8 @@ def _scalar(m: Machine, node: Node, key: str) -> Value:
     is_name = text.translate(_PUNCTUATION).isidentifier() or is_config_name(text)
     is_device = text.partition(":")[0] in ("cpu", "cuda", "mps") or suggests("device", key)
     if (is_name and not is_device) or (key in _DIRECTIVES and node.value is not None):
-        setting = Setting(node.value, Site(node.file, CONFIG, node.line), set())
+        is_class_name = suggests("selector", key) and not text.islower()
+        setting = Setting(node.value, Site(node.file, CONFIG, node.line), set(), is_class_name)
         m.imports.settings.append(setting)
         return setting
     return Unknown(key)
