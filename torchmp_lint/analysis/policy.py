@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Bound,
     Class,
+    Container,
     Function,
     Instance,
     Sequence,
@@ -245,7 +246,7 @@ class Budgeted(Policy):
         work = m.work
         own, handed = self.effects_of(m, function), 0
         for value in call.values[function.owner is not None :]:
-            handed |= self.effects_of(m, value)
+            handed |= self.effects_of(m, value) | _CODE * _holds_local_code(value)
         effects = own | handed
         may_matter = handed & _MATTERS or own & (LEADING | CAUSES) or _keeps_objects(function, call)
         patience = _PATIENCE if may_matter else 1
@@ -261,7 +262,8 @@ class Budgeted(Policy):
             return None
         if effects & BOUNDARY or (effects & LEADING and history.runs < _RUNS * _PATIENCE):
             return 0
-        if history.runs >= _RUNS * patience and (work.allowance or not effects & _DISTINCT):
+        is_often = history.runs >= _RUNS * patience and not (work.is_registering and own & Effect.REGISTERS)
+        if is_often and (work.allowance or not effects & _DISTINCT):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
             return None
         if not work.allowance:
@@ -313,6 +315,12 @@ class Budgeted(Policy):
         if m.work.total <= _LARGE_RUN:
             return Detail.ALL
         return Detail.NO_PASSES if sends_modules else Detail.NO_MODELS
+
+
+def _holds_local_code(value: Value) -> bool:
+    """A call that is handed a container with a lambda in it may take the lambda out."""
+    held = (stored(each).element for each in options(value) if isinstance(each, Container))
+    return any(isinstance(each, Function) and "<" in each.qualname for item in held for each in options(item))
 
 
 def _keeps_objects(function: Function, call: Call) -> bool:

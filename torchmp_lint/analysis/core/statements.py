@@ -59,6 +59,8 @@ def _path(m: Machine, block: ir.Block) -> Value | None:
 def assign(m: Machine, target: ir.Expr, value: Value, source: Site) -> None:
     if isinstance(target, ir.Name):
         names.bind(m, target.name, value, target.at)
+        if m.frame.function is None:
+            by_name.note_variable(m, target.name, value)
     elif isinstance(target, ir.Attribute):
         owner = m.evaluate(target.base)
         if (
@@ -130,10 +132,8 @@ def _assign(m: Machine, node: ir.Assign) -> bool:
     if not m.ranks:
         value = as_seen(m, value)
     for target in node.targets:
-        if type(target) is ir.Name:
+        if type(target) is ir.Name and m.frame.function:
             names.bind(m, target.name, value, target.at)
-            if m.frame.function is None:
-                by_name.note_variable(m, target.name, value)
         else:
             assign(m, target, value, m.site(node.at))
     return True
@@ -205,10 +205,21 @@ def _jump(m: Machine, node: ir.Jump) -> bool:
 
 def _if(m: Machine, node: ir.If) -> bool:
     condition = m.evaluate(node.test)
-    if isinstance(condition, Const):
+    if isinstance(condition, Const) and not (node.is_joined and condition.value):
         return run_block(m, node.body if condition.value else node.otherwise)
-    then, otherwise = partial(_path, m, node.body), partial(_path, m, node.otherwise)
-    return branch(m, node.test, condition, then, otherwise) is not None
+    return (
+        branch(m, node.test, condition, partial(_then, m, node), partial(_path, m, node.otherwise))
+        is not None
+    )
+
+
+def _then(m: Machine, node: ir.If) -> Value | None:
+    if not (node.is_joined and isinstance(node.test, ir.Compare)):
+        return _path(m, node.body)
+    compared = m.evaluate(node.test.left)
+    if not run_block(m, node.body):
+        return None
+    return NONE if m.evaluate(node.test.left) == compared else _path(m, node.otherwise)
 
 
 _STATEMENTS: dict[type, Callable[[Machine, Any], bool]] = {

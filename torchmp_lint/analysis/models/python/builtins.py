@@ -20,6 +20,7 @@ from torchmp_lint.analysis.core.values import (
     NUMBER,
     ON_REPLICA,
     OTHERS,
+    PER_CATEGORY,
     SMALL,
     UNKNOWN,
     Const,
@@ -34,6 +35,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    constant,
     has_tensor,
     instances,
     integer,
@@ -43,9 +45,11 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.models.torch.tensor_math import combine
-from torchmp_lint.knowledge import Fact
+from torchmp_lint.knowledge import Fact, suggests
 
 _Builtin = Callable[[Machine, Call], Value]
+_SOME_CATEGORIES = 100
+"""In place of an unknown number of classes, which is far below the number of samples."""
 _BUILTINS: dict[str, _Builtin] = {}
 
 
@@ -68,13 +72,21 @@ def _collection(m: Machine, fact: Fact, call: Call) -> Value:
     items = m.iterate(call.args[0], call.site) if call.args else EMPTY
     if fact.short_name in ("sorted", "reversed") and len(items.values) > 1:
         items = some_of(items.values, items.count)
+    if fact.options["makes"] == "set" and isinstance(item := items.element, Unknown) and not items.exact:
+        items = some_of([Unknown(item.hint, item.traits | PER_CATEGORY, item.additions)], items.count)
     return m.new_sequence(call.site, items, fact.options["makes"])
 
 
 @function("consumer")
 def _consume(m: Machine, fact: Fact, call: Call) -> Value:
-    m.iterate(call.first, call.site)
-    return NUMBER
+    """`any` and `all`. Only an answer that depends on the rank is worked out."""
+
+    def answer(*values: Value) -> Value:
+        truths, decisive = set(map(constants.truth, values)), fact.short_name == "any"
+        return as_flag(decisive if decisive in truths else None if None in truths else not decisive)
+
+    items = m.iterate(call.first, call.site)
+    return (constants.across_ranks(answer, *items.values) if items.exact else None) or NUMBER
 
 
 @builtin("len")
@@ -93,6 +105,8 @@ def _len(m: Machine, call: Call) -> Value:
 def _range(m: Machine, call: Call) -> Value:
     bounds = [bound for argument in call.args if (bound := integer(argument)) is not None]
     count = len(range(*bounds)) if 0 < len(bounds) == len(call.args) <= 3 and bounds[2:] != [0] else None
+    if any(suggests("categories", getattr(bound, "hint", "")) for bound in call.args):
+        count = _SOME_CATEGORIES
     is_measured = traits_of(Union(call.args)) & LENGTH
     return m.new_sequence(call.site, some_of([NUMBER if is_measured else COUNTER], count), "range")
 
@@ -197,8 +211,11 @@ def _convert(m: Machine, call: Call) -> Value:
             return as_flag(constants.truth(value))
         if isinstance(value, Const) and call.name == "str":
             return Const(str(value.value))
-        if isinstance(value, Const) and isinstance(value.value, (int, float)) and abs(value.value) < 2**62:
-            return Const(int(value.value) if call.name == "int" else float(value.value))
+        number = constant(value)
+        if isinstance(number, str) and number.isdecimal() and len(number) < 19 and len(call.values) == 1:
+            number = int(number)
+        if isinstance(number, (int, float)) and abs(number) < 2**62:
+            return Const(int(number) if call.name == "int" else float(number))
         if isinstance(value, (Device, Text)) and call.name == "str":
             return value
         return Unknown(
