@@ -47,3 +47,6 @@ class Codebase(Protocol):
     def may_bind(self, file: str, name: str) -> bool: ...
 
     def imports_relatively(self, file: str) -> bool: ...
+
+    def unwrapping_definitions(self) -> list[tuple[str, str]]:
+        """The file and chunk of all the code outside tests that uses both `isinstance` and a `.module`."""

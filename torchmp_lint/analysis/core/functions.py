@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import nullcontext
 from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, hooks, imports
 from torchmp_lint.analysis.core.events import Pass
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
-from torchmp_lint.analysis.core.ranks import by_name
+from torchmp_lint.analysis.core.ranks import by_name, only_on
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
     NEVER,
@@ -24,6 +25,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    instances,
     join,
     named,
     some_of,
@@ -31,6 +33,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.core.work import History
 from torchmp_lint.syntax import ir
 
+_EVERYWHERE = nullcontext()
 _NOT_FOLLOWED = Unknown(traits=OPTIONAL)
 """Like an option that may be left out, it is not taken for a GPU that the user chose."""
 
@@ -63,6 +66,8 @@ def call_function(m: Machine, function: Function, call: Call) -> Value:
 def _for_each_config(call: Call) -> list[Call]:
     """Where an argument is one of several configs, a call for each keeps a class with its own arguments."""
     given: list[tuple[int | str, Value]] = [*enumerate(call.args), *call.keywords.items()]
+    if any(type(value) is Union and instances(value) for _, value in given):
+        return []  # which object goes with which config is lost, and trying every pair would show nothing new
     for place, value in given:
         if type(value) is Union and any(
             type(each) is Config and each.names_a_class for each in value.options
@@ -138,7 +143,8 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         and not (context.forward or context.serving)
     ):
         m.context = m.context._replace(forward=Pass(receiver, m.store.tick()))  # called by name
-    result = run_frame(m, frame, function.node.body, call.site)
+    with only_on(m, function.only_on) if function.only_on else _EVERYWHERE:
+        result = run_frame(m, frame, function.node.body, call.site)
     m.context, work.active[function], work.allowance = context, history.active, outer_allowance
     if function.is_generator:
         result = some_of(frame.yielded).element
@@ -174,6 +180,8 @@ def _bind_arguments(m: Machine, function: Function, call: Call, scope: Scope) ->
         else:
             given = keywords.pop(name, None)
             value = given or default_argument(name, function.defaults.get(name), call)
+            if type(value) is Unknown and value.traits & FOREIGN:
+                value = hooks.identify_parameter.run(m, function, parameter) or value
         scope.cell[name] = named(value, name)
 
 
