@@ -82,6 +82,7 @@ class Program:
         self.is_lone_class = machine.entry.kind == "class"
         """Whether the analysis itself built the object, with no user of the class in sight."""
         self.is_notebook = is_notebook_name(machine.entry.file)
+        self._settings: dict[Site, Setting | None] = {}
         self._events: dict[type, list[Event]] = defaultdict(list)
         self._signals: dict[Enum, list[Signal]] = defaultdict(list)
         for event in machine.log.events:
@@ -127,7 +128,9 @@ class Program:
 
     def setting_behind(self, site: Site) -> Setting | None:
         """The name in a config by which the program came to the code at `site`."""
-        return setting_behind(self._machine, site)
+        if site not in self._settings:
+            self._settings[site] = setting_behind(self._machine, site)
+        return self._settings[site]
 
     def may_hide(self, effects: int, process: Process | None = None) -> bool:
         """Whether code with these effects was skipped. A rule that reports an absence must ask this."""
