@@ -47,7 +47,7 @@ _ALLOWANCE = 100  # for each side call, so that a large model cannot hide the lo
 _LATE_ALLOWANCE = 5  # the same once the budget is spent
 _GRACE = 20  # what side calls that may make a cause get beyond their allowance
 _ALTERNATIVE_BUDGET = 40  # for each of the datasets that a name may stand for
-_CONFIGURED_CALLS = 6_000  # in one run, after which only the first of several configs is followed
+_CONFIGURED_CALLS = 3_000  # in one run, after which only the first of several configs is followed
 _ALTERNATIVE_RUNS = 3  # a program builds one for training, one for validation and one for testing
 _LAZY_ALLOWANCE = 20  # for a definition or import that was put off until its name was read
 

@@ -20,6 +20,7 @@ from torchmp_lint.analysis.core.values import (
     some_of,
 )
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.project import plan
 from torchmp_lint.project.config_trees import Blend, selector
 from torchmp_lint.project.configs import Loaded
 from torchmp_lint.source.config_file import Node, is_config_name
@@ -37,7 +38,7 @@ def value_of(m: Machine, loaded: Loaded, site: Site) -> Value | None:
 
 def _value(m: Machine, blend: Blend, key: str, site: Site) -> Value:
     found: list[Value] = []
-    for node, entries in blend.mappings:
+    for node, entries in _worth_building(m, blend, site):
         config = m.new(Config, site)
         config.cell.update((name, _value(m, each, name, site)) for name, each in entries.items())
         config.names_a_class = bool(selector(node).text)
@@ -51,6 +52,18 @@ def _value(m: Machine, blend: Blend, key: str, site: Site) -> Value:
     # Beside a mapping, a `null` only switches it off.
     found += [_scalar(m, node, key) for node in blend.scalars if node.text or not found]
     return join_all([*(found or [Unknown(key)]), *[DELETED] * blend.may_be_missing])
+
+
+def _worth_building(m: Machine, blend: Blend, site: Site) -> list[tuple[Node, dict[str, Blend]]]:
+    """Of a whole zoo of models, the first stands for the rest."""
+    if len(blend.mappings) < 2:
+        return blend.mappings
+    spelled = (selector(node).text.rpartition(".")[2] for node, _ in blend.mappings)
+    classes = [m.code.listed(plan.class_named(name)) for name in spelled]
+    chosen = set(m.policy.registrants_to_run(m, [each for named in classes for each in named], site))
+    pairs = list(zip(blend.mappings, classes, strict=True))
+    left_out = [mapping for mapping, named in pairs if named and chosen.isdisjoint(named)]
+    return [mapping for mapping, named in pairs if not named or not chosen.isdisjoint(named)] + left_out[:1]
 
 
 def _scalar(m: Machine, node: Node, key: str) -> Value:
