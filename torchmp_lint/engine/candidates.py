@@ -25,5 +25,9 @@ def candidate_hazards(m: Machine, new_program: Callable[[], Program]) -> Iterato
                 if hazard.method and any(note.site == start.boundary.site for note in hazard.notes):
                     message = f"{hazard.message}, if the loader's unknown dataset is a `{name}`"
                     unless = program.loaded_fact(dataset)
-                    yield rule, replace(hazard, message=message, severity="warning", unless=unless)
+                    hints = {**hazard.hints, "is_candidate": ("yes",)}
+                    yield (
+                        rule,
+                        replace(hazard, message=message, severity="warning", unless=unless, hints=hints),
+                    )
     m.work.total, m.work.skips = work

@@ -108,6 +108,8 @@ class Standing:
                 # A caller that never got as far as the cause says nothing of it.
                 cause = item["finding"]["location"][:2]
                 is_replaced = any(_ran(caller, *cause) or entry["chunk"] == TOP_LEVEL for caller in callers)
+                # A caller either knows the loader's dataset, or has tried the same candidates itself.
+                is_replaced = is_replaced or bool(callers and "is_candidate" in item["finding"]["hints"])
                 if not is_replaced and facts.isdisjoint(item["unless"]):
                     yield _decode_finding(files, item["finding"])
 
