@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from torchmp_lint.knowledge import suggests
-from torchmp_lint.source.config_file import MAX_NODES, NOTHING, Node
+from torchmp_lint.syntax.config_parser import MAX_NODES, NOTHING, Node
 
 _LONGEST_TEXT = 1_000
 _LONGEST_CHAIN = 200

@@ -10,8 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from torchmp_lint.project.config_trees import Blend, blend, interpolated, merged, without
 from torchmp_lint.project.hydra_defaults import Composer
 from torchmp_lint.project.python_configs import read_python_config
-from torchmp_lint.source.config_file import NOTHING, YAML, Node, parse_config
-from torchmp_lint.source.errors import SourceError
+from torchmp_lint.syntax.config_parser import NOTHING, YAML, ConfigError, Node, parse_config
 
 Answer = TypeVar("Answer")
 _INHERITS = ("_base_", "_BASE_", "BASE")
@@ -161,7 +160,7 @@ class Configs:
                 node = read_python_config(file, text, base)
             elif documents := [each for each in parse_config(file, text) if each.size > 1] if text else []:
                 node = reduce(merged, documents)
-        except SourceError as error:
+        except ConfigError as error:
             problems[file] = f"{error}; this config was skipped"
         if bases := [base(each.text) for key in _INHERITS for each in node.get(key).items]:
             node = reduce(merged, [*bases, without(node, *_INHERITS)])

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping
 
 from torchmp_lint.project.config_trees import merged, nested, without
-from torchmp_lint.source.config_file import MAX_NODES, NOTHING, Node
+from torchmp_lint.syntax.config_parser import MAX_NODES, NOTHING, Node
 
 _Package = tuple[str, ...]
 _Choices = dict[str, list[str]]

@@ -8,8 +8,7 @@ import warnings
 from collections.abc import Callable
 
 from torchmp_lint.project.config_trees import merged, nested
-from torchmp_lint.source.config_file import MAX_NODES, NOTHING, Node
-from torchmp_lint.source.errors import SourceError
+from torchmp_lint.syntax.config_parser import MAX_NODES, NOTHING, ConfigError, Node
 
 
 def read_python_config(file: str, text: str, load: Callable[[str], Node]) -> Node:
@@ -21,9 +20,9 @@ def read_python_config(file: str, text: str, load: Callable[[str], Node]) -> Nod
         reader = _Reader(file, load)
         reader.run(module.body)
     except SyntaxError as error:
-        raise SourceError(f"line {error.lineno} is not valid Python: {error.msg}") from None
+        raise ConfigError(f"line {error.lineno} is not valid Python: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError):
-        raise SourceError("not a Python config that can be read") from None
+        raise ConfigError("not a Python config that can be read") from None
     return merged(reader.base, Node(reader.names, file))
 
 
@@ -84,7 +83,7 @@ class _Reader:
         found = self._read(expression)
         node = found if isinstance(found, Node) else Node(found, self._file, expression.lineno)
         if node.size > MAX_NODES:
-            raise SourceError(f"line {expression.lineno} expands to over {MAX_NODES:,} values")
+            raise ConfigError(f"line {expression.lineno} expands to over {MAX_NODES:,} values")
         return node
 
     def _read(self, expression: ast.expr) -> object:

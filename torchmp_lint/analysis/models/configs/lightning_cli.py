@@ -15,7 +15,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
 )
 from torchmp_lint.analysis.models.configs import building, loading, trees
-from torchmp_lint.source.config_file import YAML
+from torchmp_lint.syntax.config_parser import YAML
 from torchmp_lint.syntax.places import Site
 
 

@@ -24,8 +24,8 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.configs import trees
 from torchmp_lint.knowledge import Fact, suggests
-from torchmp_lint.source.config_file import JSON, YAML
 from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.config_parser import JSON, YAML
 
 
 def files_at(

@@ -23,7 +23,7 @@ from torchmp_lint.knowledge import suggests
 from torchmp_lint.project import plan
 from torchmp_lint.project.config_trees import Blend, selector
 from torchmp_lint.project.configs import Loaded
-from torchmp_lint.source.config_file import Node, is_config_name
+from torchmp_lint.syntax.config_parser import Node, is_config_name
 from torchmp_lint.syntax.places import CONFIG, Site
 
 _DIRECTIVES = ("_partial_", "_recursive_")
