@@ -302,7 +302,8 @@ def _add(m: Machine, target: Container, key: Key, more: Items, *, exact: bool) -
 
 
 def note_change(m: Machine, container: Container, site: Site, value: Value) -> None:
-    slot = container.holder
+    # One attribute holds a whole config, so a change to one key says nothing of a read of another.
+    slot = None if isinstance(container, Config) else container.holder
     if slot and slot.owner.watched:
         m.emit(Access(site, slot.owner, slot.name, m.frame.function, value, in_place=True))
 
