@@ -8,7 +8,7 @@ import libcst as cst
 
 from torchmp_lint.finding import Finding
 from torchmp_lint.fixes.draft import Draft
-from torchmp_lint.fixes.edits import Declined, Repair
+from torchmp_lint.fixes.edits import Declined, Repair, Unsuited
 from torchmp_lint.fixes.syntax.attributes import accesses, holder_class
 from torchmp_lint.fixes.syntax.module import ParsedModule
 from torchmp_lint.fixes.syntax.tree import find, last_name, positional
@@ -18,7 +18,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     module, target = draft.at(finding.location, cst.Attribute)
     definition, method = holder_class(module, target)
     if "container" not in finding.hints.get("holder", ()):
-        raise Declined("it is no container")
+        raise Unsuited("it is no container")
     if any(last_name(call) == "Parameter" for call in find(method, cst.Call) if _feeds(module, call, target)):
         raise Declined("parameters must be registered, or they are not trained")
     edits = []
@@ -36,7 +36,7 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
             raise Declined("the other operand may not be a tensor")
         edits.append(module.insert(module.end(item), f".to({other.value}.device)"))
     if edits:
-        yield Repair(edits, safe=False)
+        yield Repair(edits, f"the items of `{module.code(target)}` are now copied to the device at each use")
 
 
 def _feeds(module: ParsedModule, node: cst.CSTNode, target: cst.Attribute) -> bool:
