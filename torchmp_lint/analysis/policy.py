@@ -6,14 +6,17 @@ What cannot matter, by its effects, is left out freely. Anything else that is le
 
 from __future__ import annotations
 
+from collections import abc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Boundary, Reason, Skip
 from torchmp_lint.analysis.core.values import (
+    UNKNOWN,
     Bound,
     Class,
     Container,
@@ -31,7 +34,7 @@ from torchmp_lint.syntax.index import Feature
 from torchmp_lint.syntax.places import DefId, Site
 
 if TYPE_CHECKING:
-    from torchmp_lint.analysis.core.machine import Call, Machine
+    from torchmp_lint.analysis.core.machine import Call, Machine, Path
 
 # Budgets, in calls. A side call is one that does not lead to a boundary, such as building a model.
 _PROGRAM_BUDGET = 400
@@ -44,6 +47,7 @@ _ALLOWANCE = 100  # for each side call, so that a large model cannot hide the lo
 _LATE_ALLOWANCE = 5  # the same once the budget is spent
 _GRACE = 20  # what side calls that may make a cause get beyond their allowance
 _ALTERNATIVE_BUDGET = 40  # for each of the datasets that a name may stand for
+_CONFIGURED_CALLS = 3_000  # in one run, after which only the first of several configs is followed
 _ALTERNATIVE_RUNS = 3  # a program builds one for training, one for validation and one for testing
 _LAZY_ALLOWANCE = 20  # for a definition or import that was put off until its name was read
 
@@ -183,6 +187,29 @@ class Policy:
             return self.own_budget(m, _ALTERNATIVE_BUDGET)
         return nullcontext()
 
+    def each_alternative(self, m: Machine, paths: abc.Sequence[Path], site: Site) -> Value:
+        """Only one of several configs is ever used, so each starts with what was left before the first."""
+        work = m.work
+        spent, runs = work.spent, work.runs
+
+        def follow(path: Path) -> Value | None:
+            if path is not paths[0] and not self.follows_more_configs(m):
+                self.skip(m, site, "a further config", Reason.BUDGET, Effect.MAKES_DATASET.value)
+                return UNKNOWN
+            work.spent, work.runs = spent, dict(runs)
+            return path()
+
+        if len(paths) == 1:
+            return paths[0]() or UNKNOWN
+        return m.either(*(partial(follow, path) for path in paths)) or UNKNOWN
+
+    def follows_more_configs(self, m: Machine) -> bool:
+        return True
+
+    def for_configured(self, m: Machine) -> AbstractContextManager[None]:
+        """Each object that a config names has its own budget, so that a model cannot hide a dataset."""
+        return self.own_budget(m, m.work.budget)
+
     def for_candidate(self, m: Machine) -> AbstractContextManager[None]:
         return self.own_budget(m, _ALTERNATIVE_BUDGET)
 
@@ -274,6 +301,9 @@ class Budgeted(Policy):
             return members
         self.skip(m, site, f"a choice of {len(models)} models", Reason.REGISTRATIONS, 0)
         return [each for each in members if each not in models]
+
+    def follows_more_configs(self, m: Machine) -> bool:
+        return m.work.total < _CONFIGURED_CALLS
 
     def candidates_to_try(self, m: Machine, datasets: list[DefId]) -> list[DefId]:
         return [each for each in datasets if m.code.effects(*each) & _HELD_BY_A_DATASET]

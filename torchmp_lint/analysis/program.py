@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
+from torchmp_lint.analysis.config_origins import setting_behind
 from torchmp_lint.analysis.core import constants, containers, definitions, names
 from torchmp_lint.analysis.core.events import (
     Action,
@@ -29,6 +30,7 @@ from torchmp_lint.analysis.core.values import (
     OTHERS,
     External,
     Instance,
+    Setting,
     Unknown,
     Value,
     instances,
@@ -83,6 +85,7 @@ class Program:
         self.is_lone_class = machine.entry.kind == "class"
         """Whether the analysis itself built the object, with no user of the class in sight."""
         self.is_notebook = is_notebook_name(machine.entry.file)
+        self._settings: dict[Site, Setting | None] = {}
         self._events: dict[type, list[Event]] = defaultdict(list)
         self._signals: dict[Enum, list[Signal]] = defaultdict(list)
         for event in machine.log.events:
@@ -125,6 +128,12 @@ class Program:
     @property
     def skips(self) -> list[Skip]:
         return list(self._machine.work.skips.values())
+
+    def setting_behind(self, site: Site) -> Setting | None:
+        """The name in a config by which the program came to the code at `site`."""
+        if site not in self._settings:
+            self._settings[site] = setting_behind(self._machine, site)
+        return self._settings[site]
 
     def may_hide(self, effects: int, process: Process | None = None) -> bool:
         """Whether code with these effects was skipped. A rule that reports an absence must ask this."""

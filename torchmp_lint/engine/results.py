@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 from torchmp_lint.engine.files import Files
 from torchmp_lint.finding import Environment, Finding, Location, Related
 from torchmp_lint.project.plan import FilePlan
-from torchmp_lint.syntax.places import NOWHERE, TOP_LEVEL, owner_of
+from torchmp_lint.syntax.places import CONFIG, NOWHERE, TOP_LEVEL, owner_of
 
 Place = list[Any]
 """A site's three fields, and perhaps its span within the chunk. Neither changes when other code moves."""
@@ -55,6 +55,11 @@ class FileResult(NamedTuple):
 
 def locate(files: Files, place: Place) -> Location:
     file, chunk, at, *span = place
+    if chunk == CONFIG:
+        line = "".join(files.tree.config_text(file).split("\n")[at - 1 : at]).rstrip()
+        return Location(
+            files.tree.root / file, at, len(line) - len(line.lstrip()) + 1, at, len(line) + 1, None, line
+        )
     parsed = files.parsed(file)
     if at == NOWHERE:
         return parsed.source.location(1, 1, 1, 1)
@@ -103,6 +108,8 @@ class Standing:
                 # A caller that never got as far as the cause says nothing of it.
                 cause = item["finding"]["location"][:2]
                 is_replaced = any(_ran(caller, *cause) or entry["chunk"] == TOP_LEVEL for caller in callers)
+                # A caller either knows the loader's dataset, or has tried the same candidates itself.
+                is_replaced = is_replaced or bool(callers and "is_candidate" in item["finding"]["hints"])
                 if not is_replaced and facts.isdisjoint(item["unless"]):
                     yield _decode_finding(files, item["finding"])
 

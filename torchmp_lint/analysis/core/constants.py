@@ -23,6 +23,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Bound,
     Class,
+    Config,
     Const,
     Container,
     Descriptor,
@@ -38,6 +39,7 @@ from torchmp_lint.analysis.core.values import (
     Module,
     PerRank,
     Sequence,
+    Setting,
     Tensor,
     Text,
     Union,
@@ -64,7 +66,7 @@ _LONGEST = 200
 def truth(value: Value) -> bool | None:
     """Whether a value is true, or `None` if it may be either."""
     if isinstance(value, Const):
-        return bool(value.value)
+        return None if _is_a_default(value) else bool(value.value)
     if type(value) is Unknown:
         return None
     if isinstance(value, Union):
@@ -139,6 +141,8 @@ def compare(left: Value, operator_: str, right: Value) -> Value:
 
 
 def _compare(left: Value, operator_: str, right: Value) -> bool | None:
+    if (_is_a_default(left) or _is_a_default(right)) and not isinstance(right, Dictionary):
+        return None
     if isinstance(left, Const) and isinstance(right, Const):
         if operator_ in ("==", "is"):
             return bool(left.value == right.value)
@@ -160,6 +164,10 @@ def _compare(left: Value, operator_: str, right: Value) -> bool | None:
     return None
 
 
+def _is_a_default(value: Value) -> bool:
+    return type(value) is Setting and not value.is_class_name
+
+
 def _contains(whole: Value, part: Value) -> bool | None:
     if not isinstance(part, Const) or (isinstance(whole, Container) and whole.fill):
         return None
@@ -169,6 +177,8 @@ def _contains(whole: Value, part: Value) -> bool | None:
         found = options(whole.cell.get(part.value, DELETED))
         if DELETED not in found:
             return True
+        if isinstance(whole, Config) or isinstance(part, Setting):
+            return None
         has_keys = any(not isinstance(key, Key) for key in whole.cell)
         return (
             False

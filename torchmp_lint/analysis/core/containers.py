@@ -32,6 +32,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     UNSEEN,
     Class,
+    Config,
     Const,
     Container,
     Dictionary,
@@ -40,6 +41,7 @@ from torchmp_lint.analysis.core.values import (
     Items,
     Key,
     Sequence,
+    Setting,
     SliceValue,
     Tensor,
     Text,
@@ -254,8 +256,13 @@ def lookup(base: Container, key: Value) -> Value | None:
         values = stored(base).values
         return join_all(values) if values else None
     found = [base.cell[constant(option)] for option in options(key) if constant(option) in base.cell]
+    for option in options(key):
+        if isinstance(option, Setting) and option.value in base.cell:
+            option.picked.update(options(names.settle(base.cell[option.value])))
     if found:
         return names.settle(join_all(found))
+    if isinstance(base, Config):
+        return Unknown(_hint(key))
     others = base.cell.get(OTHERS)
     if not isinstance(others, Items):
         return None
@@ -315,7 +322,8 @@ def _add(m: Machine, target: Container, key: Key, more: Items, *, exact: bool) -
 
 def note_change(m: Machine, container: Container, site: Site, value: Value) -> None:
     twins.note_write(m, container, ITEMS, site)
-    slot = container.holder
+    # One attribute holds a whole config, so a change to one key says nothing of a read of another.
+    slot = None if isinstance(container, Config) else container.holder
     if slot and slot.owner.watched:
         m.emit(Access(site, slot.owner, slot.name, m.frame.function, value, in_place=True))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from contextlib import nullcontext
+from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, hooks, imports
 from torchmp_lint.analysis.core.events import Pass
@@ -16,12 +17,15 @@ from torchmp_lint.analysis.core.values import (
     OPTIONAL,
     OTHERS,
     SKIPPED,
+    Config,
     Function,
     Instance,
     Items,
     Scope,
+    Union,
     Unknown,
     Value,
+    instances,
     join,
     named,
     some_of,
@@ -35,6 +39,9 @@ _NOT_FOLLOWED = Unknown(traits=OPTIONAL)
 
 
 def call_function(m: Machine, function: Function, call: Call) -> Value:
+    if variants := _for_each_config(call):
+        paths = [partial(call_function, m, function, variant) for variant in variants]
+        return m.policy.each_alternative(m, paths, call.site)
     if function.parallel:
         return hooks.call_compiled.run(m, function, call)
     if function.remembers:
@@ -54,6 +61,25 @@ def call_function(m: Machine, function: Function, call: Call) -> Value:
         return some_of([run_function(m, function, call)])
 
     return m.new_iterator(call.site, produce, "generator")
+
+
+def _for_each_config(call: Call) -> list[Call]:
+    """Where an argument is one of several configs, a call for each keeps a class with its own arguments."""
+    given: list[tuple[int | str, Value]] = [*enumerate(call.args), *call.keywords.items()]
+    if any(type(value) is Union and instances(value) for _, value in given):
+        return []  # which object goes with which config is lost, and trying every pair would show nothing new
+    for place, value in given:
+        if type(value) is Union and any(
+            type(each) is Config and each.names_a_class for each in value.options
+        ):
+            variants = [call.with_args(*call.args) for _ in value.options]
+            for variant, option in zip(variants, value.options, strict=True):
+                if isinstance(place, str):
+                    variant.keywords[place] = option
+                else:
+                    variant.args = (*call.args[:place], option, *call.args[place + 1 :])
+            return variants
+    return []
 
 
 def _run_managed(m: Machine, function: Function, call: Call) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -40,12 +42,18 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
                 with only_on(m, FIRST_RANK if strategies.has_ranks(m, trainer) else 0):
                     m.invoke(owner, "prepare_data", site)
             if defines(owner.cls, "setup"):
-                m.invoke(owner, "setup", site, NUMBER)
+                with m.policy.for_configured(m):
+                    m.invoke(owner, "setup", site, NUMBER)
         for value in call.values:
             loaders.consume(m, value, site)
         for hook in hooks:
-            if source := next((owner for owner in owners if defines(owner.cls, hook)), None):
-                loaders.consume(m, m.invoke(source, hook, site), site)
+            # The data module goes before the model, and each may be one of several.
+            for value in reversed(call.values):
+                candidates = instances(value, "module", "data_module")
+                if sources := [each for each in candidates if defines(each.cls, hook) or hook in each.cell]:
+                    paths = [partial(_consume_hook, m, source, hook, site) for source in sources]
+                    m.policy.each_alternative(m, paths, site)
+                    break
         with only_on(m, ALL_RANKS if strategies.has_ranks(m, trainer) and m.ranks == ALL_RANKS else 0):
             run_hooks(m, trainer, model, site)
         return UNKNOWN
@@ -73,6 +81,11 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
     if strategies.may_use_gpu(trainer):
         children.run_in_child(m, started, lambda: _use_gpu(m, site))
     return children.run_in_child(m, started, run)
+
+
+def _consume_hook(m: Machine, source: Instance, hook: str, site: Site) -> Value:
+    loaders.consume(m, m.invoke(source, hook, site), site)
+    return NONE
 
 
 @method("lightning_trainer", "save_checkpoint")
