@@ -42,6 +42,7 @@ class Notes:
     # Handles and random generators.
     path: Value | None = None
     is_array = False
+    is_pickle = False
     safe_to_share = False
     root: Instance | None = None
     """The handle that it was derived from."""

@@ -172,6 +172,11 @@ def _agreed(outcomes: set[bool | None]) -> Value:
 _CONCRETE_TYPES = {
     f"builtins.{name}" for name in ("str", "int", "float", "bool", "list", "tuple", "dict", "set")
 } | {"torch.Tensor", "torch.device"}
+_ABSTRACT_TYPES = {
+    f"{module}.{name}": kinds
+    for module in ("collections.abc", "typing")
+    for name, kinds in (("Sequence", ("list", "tuple")), ("Mapping", ("dict", "keywords")))
+}
 
 
 def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
@@ -185,6 +190,10 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         return cls is not None and any(base.site == kind.site for base in cls.order)
     if not isinstance(kind, External):
         return None
+    if kind.name in _ABSTRACT_TYPES and isinstance(value, Container):
+        return value.kind in _ABSTRACT_TYPES[kind.name] or None
+    if kind.name in _ABSTRACT_TYPES and isinstance(value, Instance) and value.kind == "dataset":
+        return None if cls and cls.has_unknown_base else False
     if isinstance(value, Instance):
         fact = m.knowledge.fact(kind.name)
         if value.fact and (

@@ -79,7 +79,10 @@ def _operate(m: Machine, handle: Instance, call: Call) -> Value:
         m.store.write(handle, CLOSED, TRUE)
         return NONE
     by_text = isinstance(key, Text) or isinstance(constant(key), str)
-    if handle.option("suffix") and name == "__getitem__" and by_text:
+    if handle.option("suffix") and name in ("__setitem__", "pop", "update"):
+        # An archive cannot be changed, so this file held a pickle, and is closed.
+        handle.notes.is_array = handle.notes.is_pickle = True
+    if handle.option("suffix") and name == "__getitem__" and by_text and not handle.notes.is_pickle:
         handle.notes.is_array = False
     if name in (handle.option("uses") or ()) and CLOSED not in handle.cell and not handle.notes.is_array:
         m.signal(call.site, Action.USE, handle.notes.root or handle)
