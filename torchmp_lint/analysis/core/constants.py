@@ -82,7 +82,7 @@ def truth(value: Value) -> bool | None:
         return True if value.kind != "module_container" and not value.notes.is_array else None
     if isinstance(value, Sequence) and isinstance(items := value.cell.get(ITEMS), Items) and items.exact:
         # An empty list may have been filled by code that was not followed.
-        return bool(items.values) or (False if value.kind == "tuple" else None)
+        return bool(items.values) or (False if value.kind == "tuple" or value.is_default else None)
     return None
 
 

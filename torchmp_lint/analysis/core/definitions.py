@@ -15,6 +15,7 @@ from torchmp_lint.analysis.core.values import (
     External,
     Function,
     Scope,
+    Sequence,
     Unknown,
     Value,
     join_all,
@@ -131,6 +132,10 @@ def make_function(m: Machine, node: ir.FunctionDef) -> Function:
         for parameter in node.parameters
         if parameter.default is not None
     }
+    for parameter in node.parameters:
+        default = function.defaults.get(parameter.name)
+        if isinstance(default, Sequence) and not isinstance(parameter.default, (ir.Name, ir.Attribute)):
+            default.is_default = True
     return function
 
 

@@ -368,6 +368,8 @@ class Sequence(Container):
 
     produce: Callable[[], Items] | None = None
     """Works out the items of one that is lazy."""
+    is_default = False
+    """Whether it was made as a parameter's default, so that no code out of sight has filled it."""
 
 
 class Dictionary(Container):

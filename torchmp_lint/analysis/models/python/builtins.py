@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchmp_lint.analysis.core import constants, containers, loops, names, twins
-from torchmp_lint.analysis.core.constants import as_flag
+from torchmp_lint.analysis.core.constants import as_flag, truth
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -101,6 +101,8 @@ def _len(m: Machine, call: Call) -> Value:
         twins.read_item(m, sized, None, UNKNOWN, call.site)
     if isinstance(sized, Container) and (items := containers.stored(sized)).exact and items.values:
         return Const(len(items.values))
+    if isinstance(sized, Sequence) and truth(sized) is False:
+        return Const(0)
     for instance in instances(sized):
         if defines(instance.cls, "__len__") or has_method(instance, "__len__"):
             m.invoke(instance, "__len__", call.site)
