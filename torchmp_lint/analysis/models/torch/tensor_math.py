@@ -86,6 +86,11 @@ def is_left_behind(tensor: Tensor, slot: Slot) -> bool:
     return not (is_derived or tensor.traits & (ON_REPLICA | MOVED))
 
 
+def _may_be_a_parameter(tensor: Tensor) -> bool:
+    slot = tensor.stray
+    return slot is not None and bool(traits_of(slot.owner.cell.get(slot.name, NONE)) & PARAMETER)
+
+
 def _flattened(values: list[Value]) -> list[Value]:
     flat: list[Value] = []
     for value in values:
@@ -138,10 +143,12 @@ def combine(
     placed = [
         value for value in (*tensors, *unknowns) if traits_of(value) & ON_REPLICA and value not in strays
     ]
-    if placed:
-        for tensor in strays:
-            if tensor.device.may_be_cuda or tensor.ndim or (needs_dimensions and tensor.ndim is None):
-                report_mix(m, site, tensor, placed)
+    # A table that an option makes trainable moves with the module then, and leaves the others behind.
+    partners = placed or [tensor for tensor in strays if _may_be_a_parameter(tensor)]
+    for tensor in strays if partners else ():
+        has_dimensions = tensor.ndim or (needs_dimensions and tensor.ndim is None)
+        if tensor not in partners and (tensor.device.may_be_cuda or has_dimensions):
+            report_mix(m, site, tensor, partners)
     result_traits = traits & (INHERITED | MOVED | WAS_PARAMETER)
     if differentiable and traits & (NEEDS_GRAD | NON_LEAF) and grad_enabled(m):
         result_traits |= NON_LEAF
