@@ -147,4 +147,8 @@ def _replaces(caller_file: str, caller: EntryResult, file: str, entry: EntryResu
     # Two that run each other are both entries, and a run that was cut short may have built half a module.
     if not _ran(caller, file, entry["chunk"]) or _ran(entry, caller_file, caller["chunk"]) or caller is entry:
         return False
+    if caller["kind"] == "class" and entry["kind"] == "method":
+        # A class is built with its defaults, which say nothing of a boundary that an option turns on.
+        reached = [each["place"][:3] for each in caller["boundaries"]]
+        return all(each["place"][:3] in reached for each in entry["boundaries"])
     return caller["is_whole"] or caller["kind"] == "class" or entry["kind"] != "class"
