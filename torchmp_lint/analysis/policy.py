@@ -24,6 +24,7 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Sequence,
     Value,
+    is_local,
     options,
 )
 from torchmp_lint.analysis.core.work import Detail, History
@@ -102,9 +103,7 @@ class Policy:
         for option in options(value):
             option = option.function if isinstance(option, Bound) else option
             if isinstance(option, (Function, Class)):
-                effects |= m.code.effects(option.site.file, option.site.chunk) | _CODE * (
-                    "<" in option.qualname
-                )
+                effects |= m.code.effects(option.site.file, option.site.chunk) | _CODE * is_local(option)
             elif isinstance(option, Instance) and option.fact:
                 # Code that is handed a loader builds none, but it may set the loader's epoch.
                 is_loader = option.fact.effects & Effect.LOADS
@@ -320,7 +319,7 @@ class Budgeted(Policy):
 def _holds_local_code(value: Value) -> bool:
     """A call that is handed a container with a lambda in it may take the lambda out."""
     held = (stored(each).element for each in options(value) if isinstance(each, Container))
-    return any(isinstance(each, Function) and "<" in each.qualname for item in held for each in options(item))
+    return any(isinstance(each, Function) and is_local(each) for item in held for each in options(item))
 
 
 def _keeps_objects(function: Function, call: Call) -> bool:

@@ -18,7 +18,7 @@ from torchmp_lint.analysis.core.events import (
 from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED, THREADS_STARTED
-from torchmp_lint.analysis.core.values import Class, Function, Instance, Tensor, Value, instances
+from torchmp_lint.analysis.core.values import Class, Function, Instance, Tensor, Value, instances, is_local
 from torchmp_lint.analysis.models.torch.candidates import blind_start
 from torchmp_lint.analysis.models.torch.loaders import worker_count
 from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
@@ -101,7 +101,7 @@ def _spawning_may_matter(m: Machine, program: Program) -> bool:
 
 def _is_plain(value: Value) -> bool:
     if isinstance(value, (Function, Class)):
-        return "<" not in value.qualname and not (isinstance(value, Function) and value.wraps)
+        return not is_local(value) and not (isinstance(value, Function) and value.wraps)
     if isinstance(value, Instance) and (value.is_module or defines(value.cls, *_PICKLING_HOOKS)):
         return False
     return not isinstance(value, Tensor) and why_unpicklable(value, "start") is None

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from torchmp_lint.analysis.core.events import Start
-from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, options
+from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, is_local, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.syntax.places import Site
 
 
 def hints(program: Program, start: Start) -> dict[str, tuple[str, ...]]:
     values = [parcel.value for parcel in start.held]
-    is_local = any(isinstance(value, Function | Class) and "<" in value.qualname for value in values)
-    is_picklable = not is_local and not any(program.why_unpicklable(value, "start") for value in values)
+    has_local = any(isinstance(value, Function | Class) and is_local(value) for value in values)
+    is_picklable = not has_local and not any(program.why_unpicklable(value, "start") for value in values)
     return {"kind": (start.boundary.kind,), "picklable": ("yes" if is_picklable else "no",)}
 
 

@@ -544,3 +544,8 @@ def _join_items(left: Items, right: Items) -> Items:
 def some_of(values: Iterable[Value], length: int | None = None) -> Items:
     values = tuple(values)
     return Items(options(join_all(values)) if values else (), False, length)
+
+
+def is_local(definition: Function | Class) -> bool:
+    """Whether it is a lambda or is defined inside a function, so that it has no name to be imported by."""
+    return "<" in definition.qualname

@@ -6,19 +6,14 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.nodes import walk
-from torchmp_lint.analysis.core.values import Function, Scope, Value
+from torchmp_lint.analysis.core.values import Function, Scope, Value, is_local
 from torchmp_lint.syntax import ir
 
 
 def captured(m: Machine, function: Function, pickler: str) -> Iterator[tuple[str, Value]]:
     """dill takes the closure. cloudpickle takes the globals too."""
     is_in_script = m.entry.kind == "script" and function.site.file == m.entry.file
-    if (
-        function.owner
-        or function.wraps
-        or function.remembers
-        or not (is_in_script or "<" in function.qualname)
-    ):
+    if function.owner or function.wraps or function.remembers or not (is_in_script or is_local(function)):
         return  # it may well go by name
     for name in _free_names(function.node):
         scope = function.closure

@@ -29,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     Mark,
     Value,
     constant,
+    is_local,
     options,
 )
 from torchmp_lint.analysis.processes import fork_server
@@ -115,11 +116,7 @@ def _require_names(m: Machine, event: Send) -> None:
     script = _reimport(m, event.boundary, event.method).modules.get(m.entry.file)
     for parcel in event.parcels:
         value = parcel.value
-        if (
-            isinstance(value, (Function, Class))
-            and value.site.file == m.entry.file
-            and "<" not in value.qualname
-        ):
+        if isinstance(value, (Function, Class)) and value.site.file == m.entry.file and not is_local(value):
             name = value.qualname.partition(".")[0]
             if script is not None and name not in script.cell:
                 m.emit(MissingName(event.site, name, value.site, event.boundary, event.method))

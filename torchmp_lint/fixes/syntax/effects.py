@@ -370,17 +370,6 @@ def is_fixed(module: ParsedModule, seeding: cst.Call) -> bool:
     return is_constant(seed) and not is_none(seed)
 
 
-def is_mutated_at(module: ParsedModule, use: cst.Name) -> bool:
-    """As in `use.a[0] = 1` or `use.a.append(1)`."""
-    node: cst.CSTNode = use
-    while isinstance(parent := module.parents[node], cst.Attribute | cst.Subscript) and parent.value is node:
-        node = parent
-    name = last_name(node)
-    is_mutator = what_it_does(f".{name}") == Does.CHANGES or name.endswith("_")
-    is_mutator = is_mutator or name.startswith(("set", "add", "fit", "load_"))
-    return node is not use and ((module.is_callee(node) and is_mutator) or module.is_stored(node))
-
-
 def is_primitive(module: ParsedModule, call: cst.Call) -> bool:
     qualified = module.qualified(call.func)
     return last_name(call) in PRIMITIVES and ("multiprocessing" in qualified or not qualified)

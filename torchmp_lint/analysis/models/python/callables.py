@@ -15,6 +15,7 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Sequence,
     Value,
+    is_local,
 )
 from torchmp_lint.knowledge import Fact
 
@@ -36,7 +37,7 @@ def _apply_transparent(m: Machine, decorator: Instance, call: Call) -> Value:
     # Written as a call, it makes a wrapper that pickle looks for under the name of what it wraps.
     inner = call.first.function if isinstance(call.first, Bound) else call.first
     is_named = isinstance(inner, Function) and (
-        isinstance(call.first, Bound) or (not inner.owner and "<" not in inner.qualname)
+        isinstance(call.first, Bound) or (not inner.owner and not is_local(inner))
     )
     if decorator.option("remembers") and call.node and is_named:
         cache = m.new_instance(call.site, Fact("cache"))
