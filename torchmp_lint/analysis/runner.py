@@ -10,11 +10,13 @@ from torchmp_lint.analysis.core.codebase import Codebase
 from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.interpreter import Interpreter
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.snapshot import Snapshot
 from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Class,
     Descriptor,
+    Function,
     Instance,
     Sequence,
     Value,
@@ -25,9 +27,11 @@ from torchmp_lint.analysis.core.work import Detail
 from torchmp_lint.analysis.models import load_models
 from torchmp_lint.analysis.models.torch.modules import tree
 from torchmp_lint.analysis.models.torch.passes import holds_loose_values
+from torchmp_lint.analysis.models.torch.wrapped_paths import WRAPPERS
 from torchmp_lint.analysis.policy import Policy
 from torchmp_lint.finding import Environment
 from torchmp_lint.project.plan import Entry
+from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import mangled, own_name
 
 
@@ -95,7 +99,9 @@ def _call_from_outside(m: Machine, definition: Value) -> None:
     if m.entry.kind != "class" or not isinstance(definition, Class):
         # A console command's function gets no arguments.
         is_command = m.entry.kind == "command"
-        _use_up(m, m.call(definition, Call(m.nowhere) if is_command else _unknown_arguments(m, definition)))
+        result = m.call(definition, Call(m.nowhere) if is_command else _unknown_arguments(m, definition))
+        _use_up(m, result)
+        _call_hooks(m, result)
         return
     kind = definition.fact.kind if definition.fact else ""
     if kind in ("module", "module_container", "layer"):
@@ -114,6 +120,21 @@ def _call_method(m: Machine, cls: Class, instance: Value, method: str) -> None:
     bound = m.attribute(instance, method, cls.site)
     if not (isinstance(found, Descriptor) and found.kind.endswith("property")):
         _use_up(m, m.call(bound, _unknown_arguments(m, cls)))
+    _call_hooks(m, instance)
+
+
+def _call_hooks(m: Machine, owner: Value) -> None:
+    """Once an object keeps a wrapped model, call the methods that use it, as its unknown base would."""
+    if not (isinstance(owner, Instance) and owner.cls and owner.cls.has_unknown_base):
+        return
+    wrapped = {name for name, value in owner.cell.items() if instances(value, *WRAPPERS)}
+    for name, value in list(owner.cls.cell.items()) if wrapped else ():
+        method = names.settle(value)
+        if not isinstance(method, Function) or method.name.startswith("_"):
+            continue
+        read = {node.name for node in walk(method.node.body) if isinstance(node, ir.Attribute)}
+        if read & wrapped and method.site.definition not in m.log.executed:
+            m.aside(partial(m.call_method, owner, str(name), _unknown_arguments(m, owner.cls)))
 
 
 def _use_up(m: Machine, result: Value) -> None:

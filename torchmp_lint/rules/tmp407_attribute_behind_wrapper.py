@@ -4,7 +4,8 @@
 attributes are behind `.module`, which the bare model in turn does not have. A program that wraps only on
 several GPUs thus fails one way or the other, often at its first checkpoint.
 
-Behind DDP it is a warning in a script that is not seen to join a process group.
+Behind DDP it is a warning in a script that is not seen to join a process group. So it is for a model from
+accelerate's `prepare`, or one that transformers' `Trainer` hands to a step: they wrap only on several GPUs.
 A `.module` is an error where one GPU or one process leaves the model bare. It is a warning where only some
 other option or a machine without CUDA does, or the model's class is unknown. Nothing is reported under a test
 that may tell the two apart (`isinstance`, `hasattr`, the condition that wrapped the model, or one that speaks
@@ -45,14 +46,13 @@ def _behind(program: Program, use: WrongSide, wrapper: Instance) -> Hazard:
     may_train = wrapper.kind == "ddp" and use.context.grad_enabled is not False and not _is_plain(use)
     # A script that is not seen to join a group may share a trainer with those that do, and never wrap.
     joins = any(signal.site != wrapper.notes.route[0] for signal in program.signals(Action.JOINS_GROUP))
-    is_sure = wrapper.kind != "ddp" or joins or not program.is_program
+    is_sure = (wrapper.kind != "ddp" or joins or not program.is_program) and not wrapper.notes.is_frameworks
+    several = "as several ranks" if wrapper.kind == "ddp" else "on several GPUs"
     return Hazard(
         use.site,
         f"`{use.name}` is asked of a {label}, which does not hand it on to the model inside",
         [Note(wrapper.site, "the model is wrapped here")],
-        outcome="fails wherever the model is wrapped"
-        if is_sure
-        else "would fail if this ran as several ranks",
+        outcome="fails wherever the model is wrapped" if is_sure else f"would fail if this ran {several}",
         severity="error" if is_sure else "warning",
         says_where=True,
         error=f"'{label}' object has no attribute '{use.name}'",
@@ -73,6 +73,8 @@ def _bare(use: WrongSide, *, on_cpu_only: bool) -> Hazard:
     )
     how_often = "not always" if use.wrapper or on_cpu_only else "not"
     is_sure = bool(instances(use.model)) and use.is_usual and not on_cpu_only
+    if use.wrapper and use.wrapper.notes.is_frameworks:
+        where, is_sure = "on one GPU, where the framework leaves it bare", False
     return Hazard(
         use.site,
         f"only a wrapper has `.module`, and this model is {how_often} wrapped",

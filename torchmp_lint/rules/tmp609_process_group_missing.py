@@ -14,13 +14,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchmp_lint.analysis.core.events import Process
 from torchmp_lint.analysis.core.rank_events import Joining, MissingGroup, Sign
 from torchmp_lint.analysis.core.values import BY_RANK, PerRank
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.guards import Guard, checks_before, guards_of
+from torchmp_lint.rules.guards import Guard, checks_before, guards_of, side_of
 from torchmp_lint.rules.hazard import Hazard, Note
 
 _ERROR = "Default process group has not been initialized"
@@ -32,12 +33,15 @@ _ASKS_FOR_GROUP = ("is_initialized", "is_available")
 
 def check(program: Program) -> Iterator[Hazard]:
     needs = program.events(MissingGroup)
-    if not needs or program.signals(Sign.MAY_JOIN) or program.may_hide(Effect.COLLECTIVE):
-        return
-    if program.fell_back_to_cpu:
+    if not needs or program.fell_back_to_cpu:
         return
     joinings = {each: list(guards_of(program, each)) for each in program.events(Joining)}
+    # Code that was skipped may make the group, unless the place that does is in sight.
+    if not joinings and program.may_hide(Effect.COLLECTIVE):
+        return
     for process in dict.fromkeys(need.process for need in needs if need.process.kind != "worker"):
+        if any(each.process in _lineage(process) for each in program.signals(Sign.MAY_JOIN)):
+            continue
         own = (need for need in needs if need.process is process)
         need = next((need for need in own if _is_met(program, need, joinings)), None)
         if need is None:
@@ -55,6 +59,13 @@ def check(program: Program) -> Iterator[Hazard]:
         )
 
 
+def _lineage(process: Process) -> Iterator[Process]:
+    """The process, and those from which it descends."""
+    yield process
+    if process.start:
+        yield from _lineage(process.start.process)
+
+
 def _is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Guard]]) -> bool:
     if any(map(need.context.catches, ("ValueError", "RuntimeError", "AssertionError"))):
         return False
@@ -62,7 +73,8 @@ def _is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[G
     parting = {guard.decision for guards in joinings.values() for guard in guards} if need.is_sure else ()
     guards = []
     for guard in guards_of(program, need):
-        if (guard.decision not in parting or _asks(guard)) and _may_protect(program, guard):
+        is_open = (guard.decision in parting and not _asks(guard)) or _most_lead_there(program, guard, need)
+        if not is_open and _may_protect(program, guard):
             return False
         guards.append(guard)
     earlier = [each for each in joinings if each.process is need.process and each.order < need.order]
@@ -74,6 +86,17 @@ def _is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[G
     if any(guard.mentions("has_ranks") or guard.mentions("rank_count") for guard in checks):
         return False
     return all(names.isdisjoint(guard.decision.reading.names) for guard in (*guards, *checks))
+
+
+def _most_lead_there(program: Program, guard: Guard, need: MissingGroup) -> bool:
+    """Whether the call is made for most of the classes or functions that may be chosen.
+
+    Then the choice is not the one between a run with ranks and a run without.
+    """
+    if guard.decision.kind != "choice":
+        return False
+    sides = {side_of(guard.decision, each) for each in program.events(MissingGroup) if each.site == need.site}
+    return 2 * len(sides - {None}) > len(guard.decision.sides)
 
 
 def _goes_on_alone(program: Program, need: MissingGroup) -> bool:

@@ -96,15 +96,22 @@ def _is_an_assertion(value: ir.Expr) -> bool:
 
 
 def is_tried(m: Machine, site: Site, exception: str) -> bool:
-    """Whether the place is in a `try` of its own function that catches this, or in that one's handler."""
+    """Whether the place is in a `try` of its own function that catches this, or in that one's handler.
+
+    The handler of a `try` that catches everything counts only if the body takes a `.module`.
+    """
     return any(
         isinstance(node, ir.Try)
-        and index in (0, 1)
+        and (index == 0 or (index == 1 and (exception in node.caught or _takes_module(node.body))))
         and not {exception, "Exception", "BaseException"}.isdisjoint(node.caught)
         # One around a loop is there for whatever may go wrong, not for this.
         and not any(isinstance(part, (ir.For, ir.While)) for part in walk(node.body))
         for node, index in nesting(m, site)
     )
+
+
+def _takes_module(block: ir.Block) -> bool:
+    return any(isinstance(node, ir.Attribute) and node.name == "module" for node in walk(block))
 
 
 def shape(node: object, without: str = "") -> object:

@@ -132,7 +132,7 @@ def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None])
         m.policy.skip(m, started.site, started.boundary.label, Reason.GENERATIONS, LEADING | CAUSES)
         return UNKNOWN
     outer = m.context, m.state, m.imports, m.log.unfinished
-    if started.method in ("spawn", "forkserver") and not started.boundary.by_value:
+    if started.method in ("spawn", "forkserver") and not _sends_globals(started.boundary):
         m.imports = _reimport(m, started.boundary, started.method)
     grad_enabled = m.context.grad_enabled if started.method == "fork" else None
     parent = m.context
@@ -153,6 +153,11 @@ def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None])
         result = m.aside(run)
     m.context, m.state, m.imports, m.log.unfinished = outer
     return result
+
+
+def _sends_globals(boundary: Boundary) -> bool:
+    """dill also sends a function whole, but that function then reads the globals of the child's import."""
+    return boundary.subject is not None and boundary.subject.option("pickler") == "cloudpickle"
 
 
 def _reimport(m: Machine, boundary: Boundary, started_by: str | None) -> Imports:

@@ -7,18 +7,23 @@ from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import attribute, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
+    ANYTHING,
     FALSE,
     NONE,
     UNKNOWN,
     Instance,
+    Tensor,
+    Unknown,
     Value,
     instances,
     integer,
     join_all,
+    options,
 )
-from torchmp_lint.analysis.models.torch import collectives
+from torchmp_lint.analysis.models.torch import collectives, wrappers
 from torchmp_lint.analysis.models.torch.modules import hand_to_framework
-from torchmp_lint.knowledge import Fact
+from torchmp_lint.analysis.models.torch.wrapped_paths import WRAPPERS
+from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax.places import Site
 
 _OPERATIONS = {"gather": "all_gather", "gather_for_metrics": "all_gather", "reduce": "all_reduce"}
@@ -37,7 +42,46 @@ def _state(m: Machine, accelerator: Instance, site: Site) -> Value:
 
 @method("accelerator", "prepare prepare_data_loader prepare_model")
 def _prepare(m: Machine, accelerator: Instance, call: Call) -> Value:
-    return take_over(m, call, uses_gpu=truth(accelerator.cell.get("cpu", FALSE)) is not True)
+    given = take_over(m, call, uses_gpu=truth(accelerator.cell.get("cpu", FALSE)) is not True)
+    if call.extra or truth(call.keywords.get("evaluation_mode", FALSE)) is not False:
+        return given
+    spelled = [getattr(each, "name", "") for each in call.node.args] if call.node else []
+    spelled += [""] * len(call.args)
+    prepared = [
+        wrappers.perhaps_wrapped(m, value, "torch.nn.DistributedDataParallel", call.site)
+        if _is_a_model(value, name)
+        else value
+        for value, name in zip(call.args, spelled, strict=False)
+    ]
+    return prepared[0] if len(prepared) == 1 else m.new_tuple(call.site, *prepared)
+
+
+def _is_a_model(value: Value, name: str) -> bool:
+    if known := instances(value):
+        return all(each.is_module and each.kind not in WRAPPERS for each in known)
+    return suggests("model", name) and all(isinstance(each, (Unknown, Tensor)) for each in options(value))
+
+
+@method("accelerator", "unwrap_model")
+def _unwrap(m: Machine, accelerator: Instance, call: Call) -> Value:
+    outer = instances(call.first, *WRAPPERS)
+    return join_all(
+        each.cell.get("module", UNKNOWN) if isinstance(each, Instance) and each in outer else each
+        for each in options(call.first)
+    )
+
+
+@method("accelerator", "register_save_state_pre_hook register_load_state_pre_hook")
+def _add_hook(m: Machine, accelerator: Instance, call: Call) -> Value:
+    m.store.write(accelerator, call.name.removeprefix("register_"), call.first)
+    return UNKNOWN
+
+
+@method("accelerator", "save_state load_state")
+def _run_hook(m: Machine, accelerator: Instance, call: Call) -> Value:
+    if hook := accelerator.cell.get(f"{call.name}_pre_hook"):
+        m.call(hook, Call(call.site).spread(ANYTHING))
+    return UNKNOWN
 
 
 def take_over(m: Machine, call: Call, *, uses_gpu: bool) -> Value:

@@ -9,6 +9,8 @@ from torchmp_lint.analysis.core.values import (
     NONE,
     UNKNOWN,
     Instance,
+    Key,
+    Tensor,
     Unknown,
     Value,
     constant,
@@ -16,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.multiprocessing import pools
 from torchmp_lint.analysis.models.multiprocessing.processes import call_with
+from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.knowledge import Fact
 
 _MULTIPROCESS = {
@@ -24,6 +27,7 @@ _MULTIPROCESS = {
     "advice": 'call `multiprocess.set_start_method("spawn")` under the main guard; the one of '
     "`multiprocessing` has no say here",
 }
+_FORMATTED_ON = Key("format's device")
 
 
 @function("hf_dataset")
@@ -52,6 +56,11 @@ def _hugging_face_operation(m: Machine, dataset: Instance, call: Call) -> Value:
         holder = dataset if call.name == "set_transform" else m.new_instance(dataset.site, dataset.fact)
         m.store.write(holder, "transform", function_)
         return holder
+    device = cuda.as_device(m, call.keywords.get("device"), certain=False)
+    if call.name in ("set_format", "with_format") and device and device.may_be_cuda:
+        holder = dataset if call.name == "set_format" else m.new_instance(dataset.site, dataset.fact)
+        m.store.write(holder, _FORMATTED_ON, Tensor(call.site, device))
+        return holder
     if call.name in ("map", "filter"):
         task = call_with(m, call.site, m.new_tuple(call.site, UNKNOWN), call.keywords.get("fn_kwargs"))
         task.open = False
@@ -64,6 +73,9 @@ def _hugging_face_operation(m: Machine, dataset: Instance, call: Call) -> Value:
     elif call.name in ("to_csv", "to_json", "to_sql") and _processes(call) not in (0, 1):
         pools.workers_of(m, _pool(m, call, call.name, package="multiprocessing"), call.site)
     elif call.name == "__getitem__" and not isinstance(constant(call.first), str):
+        if isinstance(item := dataset.cell.get(_FORMATTED_ON), Tensor):
+            cuda.transfer(m, item.origin, item.device, "`device=`")
+            return item
         return (
             m.call(dataset.cell["transform"], Call(call.site, UNKNOWN))
             if "transform" in dataset.cell

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 
 from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.constants import truth
@@ -27,6 +28,9 @@ from torchmp_lint.analysis.models.torch.modules import hand_to_framework
 
 _FOR_RANKS = ("deepspeed", "fsdp", "ddp_backend", "local_rank", "parallelism_config")
 """Options that show the program to be started by a launcher, with one GPU for each process."""
+_FORWARDING = ("deepspeed", "fsdp")
+"""Options whose wrappers hand attributes on to the model."""
+_STEPS = ("training_step", "compute_loss", "prediction_step")
 
 
 @initialiser("hf_trainer hf_arguments")
@@ -49,6 +53,17 @@ def _take_model(m: Machine, trainer: Instance, settings: Mapping[Hashable, Value
     is_launched = any(truth(settings.get(name, FALSE)) is not False for name in _FOR_RANKS)
     if instances(model) and not on_cpu and not is_launched:
         wrappers.replicate(m, model, trainer.site, is_sure=is_known)
+    if not on_cpu and not any(truth(settings.get(name, FALSE)) is not False for name in _FORWARDING):
+        _call_steps(m, trainer, model, "DistributedDataParallel" if is_launched else "DataParallel")
+
+
+def _call_steps(m: Machine, trainer: Instance, model: Value, wrapper: str) -> None:
+    """The steps that a subclass overrides are handed the wrapper, while `self.model` stays bare."""
+    for step in _STEPS:
+        if defines(trainer.cls, step) and m.first_time("step", trainer, step):
+            call = Call(trainer.site, wrappers.perhaps_wrapped(m, model, f"torch.nn.{wrapper}", trainer.site))
+            call.open = True
+            m.aside(partial(m.call_method, trainer, step, call))
 
 
 @method("hf_trainer", "train evaluate predict get_train_dataloader")

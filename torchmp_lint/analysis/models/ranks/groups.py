@@ -142,10 +142,15 @@ def _note_other_makers(m: Machine, subject: Value, call: Call, result: Value) ->
         library, kind = subject.name.partition(".")[0], kind_of(m, subject)
         is_unknown = not kind and not m.knowledge.is_core(library)
         may_join = suggests("makes_groups", library) or suggests("makes_groups", subject.name)
-        may_join = may_join or (is_unknown and suggests("sets_ranks_up", subject.name))
+        may_join = may_join or (is_unknown and _may_set_ranks_up(subject.name))
         may_join = may_join or (kind == "launcher" and not m.knowledge.is_core(library))
     else:
-        may_join = isinstance(subject, Unknown) and suggests("sets_ranks_up", call.name or subject.hint)
-    if may_join and m.first_time(_MAY_JOIN):
+        may_join = isinstance(subject, Unknown) and _may_set_ranks_up(call.name or subject.hint)
+    if may_join and m.first_time(_MAY_JOIN, m.context.process):
+        m.first_time(_MAY_JOIN)
         m.signal(call.site, Sign.MAY_JOIN)
     return result
+
+
+def _may_set_ranks_up(name: str) -> bool:
+    return suggests("sets_ranks_up", name) and not (name.startswith("_") or suggests("sets_others_up", name))

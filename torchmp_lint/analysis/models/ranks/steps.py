@@ -33,6 +33,7 @@ from torchmp_lint.analysis.models.torch.collectives import is_world
 from torchmp_lint.analysis.models.torch.modules import has_parameters, tree
 from torchmp_lint.analysis.models.torch.tensor_math import grad_enabled
 from torchmp_lint.analysis.models.torch.tensor_methods import NOT_DIFFERENTIABLE
+from torchmp_lint.analysis.models.torch.wrappers import is_plain_ddp
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site, owner_of
@@ -45,7 +46,7 @@ def _wrap(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     note_wrapper(m, subject, call)
     result = proceed()
     for wrapper in instances(result, "ddp") if is_rank(m) else ():
-        if not wrapper.option("shards") and not call.open and is_world(wrapper.notes.arguments):
+        if is_plain_ddp(wrapper) and not call.open and is_world(wrapper.notes.arguments):
             lost = [each for each in options(wrapper.cell["module"]) if _is_a_lost_model(each)]
             parts = [part for part in tree(wrapper) if part is not wrapper and has_parameters(part)]
             ledger(m).parts.update((id(part), (part, wrapper)) for part in (*lost, *parts))

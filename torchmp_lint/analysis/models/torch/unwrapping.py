@@ -39,6 +39,7 @@ def lacks(module: Instance, name: str) -> bool:
     if module.option("shards") or "module" not in module.cell:
         return False
     is_own = suggests("of_any_wrapper", name) or suggests(f"of_{module.kind}", name)
+    is_own = is_own or name in (module.option("answers") or ())
     # Of the private names, only the model's own are known not to be torch's.
     models = instances(module.cell["module"])
     is_models = any(name in model.cell or defines(model.cls, name) for model in models) and name[:2] != "__"
@@ -90,10 +91,14 @@ def _those_with_a_module(m: Machine, model: Value, site: Site) -> Value:
         # The handler goes on with the same variable, now taken for the bare model.
         for wrapper in wrappers:
             wrapper.notes.is_mixed_up = True
+    if all(each.notes.is_frameworks for each in wrappers):
+        if bare := [each for each in options(model) if each not in wrappers]:
+            _note_bare(m, bare[0], wrappers, site)
+        return join_all(wrappers)
     known = [each for each in instances(model) if lacks(each, "module")]
     inner = [option for each in wrappers for option in options(each.cell.get("module", UNKNOWN))]
     unknown = [each for each in options(model) if isinstance(each, (Unknown, Tensor))]
-    bare: list[Value] = [each for each in known if any(_is_made_alike(each, other) for other in inner)]
+    bare = [each for each in known if any(_is_made_alike(each, other) for other in inner)]
     if unknown and not instances(join_all(inner)) and _is_optional(m, wrappers):
         bare += [each for each in unknown if not each.traits & FOREIGN]
     if bare:

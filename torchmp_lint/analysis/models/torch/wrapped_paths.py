@@ -50,9 +50,23 @@ def doubts_at(m: Machine, site: Site, wrappers: list[Instance], *, also: str = "
     return [
         guard
         for guard in guards
-        if (guard not in built and _is_about_wrapping(guard.test, guard.statement, flags))
+        if (
+            guard not in built
+            and _is_about_wrapping(guard.test, guard.statement, flags)
+            and not _lacks_another_name(guard)
+        )
         or (also and guard.statement and any(suggests(also, name) for name in names_in(guard.test)))
     ]
+
+
+def _lacks_another_name(guard: Guard) -> bool:
+    """The `else` of `hasattr(model, "head")` is where a wrapper goes, and nothing there has unwrapped it."""
+    test = guard.test
+    if guard.outcome or not (isinstance(test, ir.Call) and shape(test.callee) == "hasattr" and test.args):
+        return False
+    asked = test.args[-1]
+    is_named = isinstance(asked, ir.Literal) and not suggests("wrapping", str(asked.value))
+    return is_named and guard.statement is not None and not _is_mirrored(guard.statement)
 
 
 def is_surely_wrapped(m: Machine, site: Site, wrapper: Instance, *, also: str = "") -> bool:
@@ -119,7 +133,10 @@ def _sides(m: Machine, choice: _Choice, then: Path, otherwise: Path) -> tuple[Pa
     earlier = [guard for guard in deciding(m, m.passes.wrappers, here) if guard[:2] != (own, choice.test)]
     if not _is_about_wrapping(choice.test, choice, _flags(earlier)):
         return then, otherwise
-    take = partial(_take, m, first | second)
+    # A model that is wrapped come what may is still wrapped where a count of the GPUs takes it for bare.
+    is_mistaken = not earlier and "device_count" in names_in(choice.test)
+    is_mistaken = is_mistaken and all(each.kind == "data_parallel" for each in m.passes.wrappers)
+    take = partial(_take, m, set() if is_mistaken else first | second)
     return partial(take, then, bool(first)), partial(take, otherwise, bool(second))
 
 

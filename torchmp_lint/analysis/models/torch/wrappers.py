@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from torchmp_lint.analysis.core import containers, surroundings
 from torchmp_lint.analysis.core.constants import truth
@@ -23,6 +24,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     join_all,
     options,
+    some_of,
 )
 from torchmp_lint.analysis.models.torch import batches, code_shapes, collectives, cuda, gathering
 from torchmp_lint.analysis.models.torch.modules import hand_to_framework, tree
@@ -60,13 +62,27 @@ def _without_optional_wrappers(model: Value) -> Value:
 
 def _join_ranks(m: Machine, wrapper: Instance, arguments: dict[str, Value], call: Call) -> None:
     m.signal(call.site, Action.JOINS_GROUP)
-    if call.open or not collectives.is_world(arguments):
+    if call.open or wrapper.option("only_hides") or not collectives.is_world(arguments):
         return
     if wrapper.option("shards"):
         strategies = options(arguments.get("sharding_strategy", NONE))
         wrapper.notes.sharded = not any(getattr(each, "name", "").endswith("NO_SHARD") for each in strategies)
     elif truth(arguments.get("init_sync", TRUE)) is not False:
         collectives.emit(m, call.site, "building the DistributedDataParallel model")
+
+
+def is_plain_ddp(wrapper: Instance) -> bool:
+    """Whether it keeps the ranks in step as torch's `DistributedDataParallel` does."""
+    return wrapper.kind == "ddp" and not (wrapper.option("shards") or wrapper.option("only_hides"))
+
+
+def perhaps_wrapped(m: Machine, model: Value, wrapper_name: str, site: Site) -> Value:
+    """A model as a framework hands it on: wrapped where there are several GPUs, and otherwise bare."""
+    fact = m.knowledge.fact(wrapper_name)
+    wrapper = m.new_instance(site, fact and replace(fact, options={"only_hides": True}), module=model)
+    wrapper.notes.route, wrapper.notes.is_frameworks = surroundings.route_to(m, site), True
+    m.passes.wrappers.append(wrapper)
+    return join_all((model, wrapper))
 
 
 def _broadcasts_buffers(wrapper: Instance) -> bool:
@@ -120,9 +136,27 @@ def _data_parallel(m: Machine, fact: Fact, call: Call) -> Value:
     return m.call(m.call(External("torch.nn.DataParallel"), given), batch)
 
 
+@function("replicate")
+def _replicate(m: Machine, fact: Fact, call: Call) -> Value:
+    """One wrapper stands for all the replicas, so that a call of any is a pass on several GPUs."""
+    arguments = call.named(fact)
+    given = Call(call.site, call.first, arguments.get("devices", NONE))
+    wrapper = m.call(External("torch.nn.DataParallel"), given)
+    for each in instances(wrapper):
+        each.notes.is_mixed_up = True  # a replica hides nothing, and its results are not gathered
+    return m.new_sequence(call.site, some_of([wrapper]))
+
+
+@function("parallel_apply")
+def _parallel_apply(m: Machine, fact: Fact, call: Call) -> Value:
+    batch = Call(call.site)
+    batch.extra = UNKNOWN
+    return m.new_sequence(call.site, some_of([m.call(m.iterate(call.first, call.site).element, batch)]))
+
+
 @method("data_parallel ddp", "forward")
 def _wrapped_forward(m: Machine, wrapper: Instance, call: Call) -> Value:
-    is_ddp = wrapper.kind == "ddp" and not wrapper.option("shards")
+    is_ddp = is_plain_ddp(wrapper)
     if is_ddp and (grad_enabled(m) or _broadcasts_buffers(wrapper)):
         collectives.emit(m, call.site, "a pass through the DistributedDataParallel model")
     wrapped, forward = wrapper.cell.get("module", UNKNOWN), m.context.forward
