@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from torchmp_lint import check
-from torchmp_lint.engine import cache, environments
+from torchmp_lint import Settings, check
+from torchmp_lint.engine import cache, environments, queries
 
 FAULTY = "def build_collate():\n    return lambda batch: batch\n"
 SOUND = "def build_collate():\n    return sorted  # picklable\n"
@@ -247,7 +248,7 @@ def test_unsaved_text_is_never_cached(project, split_program, cached, cache_fold
         cached()
     unsaved = "import unsaved_module\n" + FAULTY.replace("batch", "unsaved_name")
     assert cached(overlays={root / name: unsaved}) == [f"{Path(name).name}:3 TMP202"]
-    assert not any(b"unsaved_" in data for data in stored(cache_folder).values())
+    assert not any(re.search(rb"unsaved_(module|name)", data) for data in stored(cache_folder).values())
     assert cached() == FOUND
 
 
@@ -310,3 +311,45 @@ def test_any_sequence_of_edits(project, cached, seed):
         named = chance.choice([root, root, *sorted(root.rglob("*.py"))[:3], path])
         methods = chance.choice([None, None, None, ("fork",)])
         cached(named if named.exists() else root, overlays=overlays, start_methods=methods)
+
+
+def test_an_unchanged_project_gets_its_last_result_without_its_answers(warm, cache_folder, cached):
+    shutil.rmtree(cache_folder / cache.PROJECTS)
+    assert files_analysed() == 0
+    assert cached() == FOUND
+
+
+def test_the_last_result_keeps_all_that_is_shown(warm, cli, cache_folder):
+    first = cli("--output-format", "json"), cli()
+    shutil.rmtree(cache_folder / cache.PROJECTS)
+    assert (cli("--output-format", "json"), cli()) == first
+    assert not (cache_folder / cache.PROJECTS).exists()
+
+
+def test_the_last_result_depends_on_the_baseline(warm, write, cli):
+    cli("--write-baseline", "known.json")
+    assert cli("--baseline", "known.json").status == 0
+    write({"data/collate.py": SOUND})
+    cli("--write-baseline", "empty.json")
+    write({"data/collate.py": FAULTY})
+    assert cli("--baseline", "known.json").status == 0
+    os.replace(warm / "empty.json", warm / "known.json")
+    assert cli("--baseline", "known.json").status == 1
+
+
+def test_the_last_result_depends_on_a_config_that_only_a_worker_read(project, cached, monkeypatch):
+    monkeypatch.setattr(queries, "FILES_PER_WORKER", 1)
+    script = (
+        "import sys, yaml\nimport sets\nfrom torch.utils.data import DataLoader\n"
+        "if __name__ == '__main__':\n    config = yaml.safe_load(open('run.yaml'))\n"
+        "    list(DataLoader(getattr(sets, config['kind'])(), num_workers=2))\n"
+    )
+    sets = (
+        "from torch.utils.data import Dataset\nclass Plain(Dataset): pass\n"
+        "class Odd(Dataset):\n    def __init__(self):\n        self.step = lambda x: x\n"
+    )
+    root = project({"a.py": script, "b.py": script, "sets.py": sets, "run.yaml": "kind: Odd\n"})
+    before = check(["."], Settings(jobs=2)).findings
+    (root / "run.yaml").write_text("\n\nkind: Odd\n")
+    after = check(["."], Settings(jobs=2)).findings
+    assert after == check(["."], Settings(cache=False)).findings != before

@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -59,16 +60,17 @@ class _Job:
                 overlays=self.overlays or None,
                 progress=progress,
                 unfiltered=bool(options.write_baseline),
+                mark=partial(self._mark, checker) if self._shows_fixes() else None,
             )
         if options.write_baseline:
             return self._write_baseline(result)
-        if result.findings and self._shows_fixes():
-            from torchmp_lint import fixes
-
-            result = fixes.mark_fixable(
-                result, self.settings, self.overlays or None, paths=self.paths, checker=checker
-            )
         return self._report(result, sys.stdout)
+
+    def _mark(self, checker: engine.Checker, result: CheckResult) -> CheckResult:
+        from torchmp_lint import fixes
+
+        overlays = self.overlays or None
+        return fixes.mark_fixable(result, self.settings, overlays, paths=self.paths, checker=checker)
 
     def _take_input(self) -> FileProblem | None:
         path = Path(os.path.abspath(self.options.stdin_filename or "stdin"))
@@ -81,7 +83,7 @@ class _Job:
         return None
 
     def _shows_fixes(self) -> bool:
-        if self.options.statistics:
+        if self.options.statistics or self.options.write_baseline:
             return False
         output_format = self.options.output_format
         return output_format in ("full", "json") or (output_format == "concise" and not self.options.quiet)

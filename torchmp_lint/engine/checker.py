@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,12 +15,13 @@ from torchmp_lint.engine.database import Database, taught
 from torchmp_lint.engine.deep_stack import on_deep_stack
 from torchmp_lint.engine.environments import environments, windows_matters
 from torchmp_lint.engine.evidence import witnesses
+from torchmp_lint.engine.last_result import LastResult, is_whole
 from torchmp_lint.engine.memo import Memo
 from torchmp_lint.engine.named_configs import with_readers
 from torchmp_lint.engine.queries import Progress
 from torchmp_lint.engine.reported import problems_in, reported_findings
 from torchmp_lint.engine.results import FileResult, Standing
-from torchmp_lint.engine.tree import content_digest
+from torchmp_lint.engine.tree import Tree, content_digest
 from torchmp_lint.finding import CheckResult, EntryReport, FileProblem, Finding
 from torchmp_lint.settings import Settings
 from torchmp_lint.source.file import SourceError, read_source, source_from_text
@@ -80,18 +81,29 @@ class Checker:
         progress: Progress | None = None,
         unfiltered: bool = False,
         seeks_evidence: bool = True,
+        mark: Callable[[CheckResult], CheckResult] | None = None,
     ) -> CheckResult:
         """As `check`. With `unfiltered`, neither the baseline nor `min-severity` hides a finding.
 
         Without `seeks_evidence`, a finding that needs a fact from some other program may be missing.
+        `mark` says which findings can be fixed. Its answer is kept with the result.
         """
-        databases = self._open(paths, settings or Settings(), overlays or {})
-        return _check(
-            [(each, each.project.named) for each in databases],
-            progress,
-            _Filters(own_noqa=True, settings=not unfiltered),
-            seeks_evidence=seeks_evidence,
+        paths, unsaved = list(paths), _unsaved(overlays or {})
+        projects = self._find(paths, settings or Settings(), list(unsaved))
+        is_plain = (
+            seeks_evidence and not (unsaved or unfiltered or self._policy) and all(map(is_whole, projects))
         )
+        last = LastResult(projects, paths, is_marked=bool(mark)) if is_plain and projects else None
+        if last and (result := last.load()):
+            return result
+        databases = self._load(projects, unsaved)
+        filters = _Filters(own_noqa=True, settings=not unfiltered)
+        requests = [(each, each.project.named) for each in databases]
+        result = _check(requests, progress, filters, seeks_evidence=seeks_evidence)
+        result = mark(result) if mark and result.findings else result
+        if last:
+            last.save(result, [each.tree for each in databases])
+        return result
 
     @workers.collecting_by_hand()
     def check_text(self, path: Path, text: str, settings: Settings) -> CheckResult:
@@ -129,10 +141,10 @@ class Checker:
     def _open(
         self, paths: Iterable[str | Path], settings: Settings, overlays: Mapping[Path, str]
     ) -> list[Database]:
-        unsaved = {
-            Path(os.path.abspath(path)): text for path, text in overlays.items() if not _is_saved(path, text)
-        }
-        projects = self._find(paths, settings, list(unsaved))
+        unsaved = _unsaved(overlays)
+        return self._load(self._find(paths, settings, list(unsaved)), unsaved)
+
+    def _load(self, projects: Sequence[Project], unsaved: Mapping[Path, str]) -> list[Database]:
         databases = [self._database(each, _relative(each, unsaved)) for each in projects]
         queries.load_plans(databases, projects[0].settings.jobs if projects else None)
         return databases
@@ -155,6 +167,10 @@ class Checker:
         if name not in self._memos:
             self._memos[name] = Memo(name, uses_cache=uses_cache)
         return self._memos[name]
+
+
+def _unsaved(overlays: Mapping[Path, str]) -> dict[Path, str]:
+    return {Path(os.path.abspath(path)): text for path, text in overlays.items() if not _is_saved(path, text)}
 
 
 def _is_saved(path: Path, text: str) -> bool:
@@ -189,8 +205,10 @@ def _check(
     requests: Sequence[_Request], progress: Progress | None, filters: _Filters, *, seeks_evidence: bool = True
 ) -> CheckResult:
     # A missing baseline is a wrong setting, so it is read before the work.
-    paths = {database.project.settings.baseline for database, _ in requests if filters.settings}
-    baselines = {path: _read_baseline(path) for path in paths if path}
+    trees = {
+        database.project.settings.baseline: database.tree for database, _ in requests if filters.settings
+    }
+    baselines = {path: _read_baseline(tree, path) for path, tree in trees.items() if path}
     parts = []
     all_results = _results(requests, progress, seeks_evidence=seeks_evidence)
     for (database, named), results in zip(requests, all_results, strict=True):
@@ -207,9 +225,10 @@ def _check(
     )
 
 
-def _read_baseline(path: Path) -> Baseline:
+def _read_baseline(tree: Tree, path: Path) -> Baseline:
     from torchmp_lint.engine.baseline import Baseline
 
+    tree.stamp(os.path.abspath(path))  # the result depends on it
     return Baseline.read(path)
 
 

@@ -114,6 +114,11 @@ class Database:
         is_unsaved = overlays and (is_planned_anew or not touched.isdisjoint(overlays))
         self.memo.remember(question, value, reads, is_saved=not is_unsaved)
 
+    def revisit(self, reads: Sealed) -> None:
+        """Look at what another process has read, so that this one's `tree` knows of it too."""
+        if any(self.version(kind, subject) != version for kind, subject, _, version, _ in reads):
+            self.tree.distrust()
+
     def seal(self, reads: set[Read]) -> Sealed:
         return seal(self, reads)
 

@@ -17,6 +17,8 @@ Read = tuple[str, str, str]
 Sealed = list[list[str]]
 """For each table that was read: its kind, which one, the rows, its version, and the digest of those rows."""
 _UNSAVED_ANSWERS = 4
+_MOST_ROWS = 500
+"""An answer that has read more of one table depends on all of it. Listing them would fill the cache."""
 
 
 class Tables(Protocol):
@@ -31,7 +33,9 @@ def seal(tables: Tables, reads: Iterable[Read]) -> Sealed:
     for kind, subject, name in sorted(reads):
         grouped.setdefault((kind, subject), []).append(name)
     return [
-        [
+        [kind, subject, "", tables.version(kind, subject), ""]
+        if len(names) > _MOST_ROWS
+        else [
             kind,
             subject,
             "\n".join(names),
@@ -49,7 +53,7 @@ def _digest(tables: Tables, kind: str, subject: str, names: list[str]) -> str:
 def _holds(tables: Tables, reads: Sealed) -> bool:
     return all(
         tables.version(kind, subject) == version
-        or _digest(tables, kind, subject, names.split("\n")) == digest
+        or (digest and _digest(tables, kind, subject, names.split("\n")) == digest)
         for kind, subject, names, version, digest in reads
     )
 

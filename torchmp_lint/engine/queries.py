@@ -89,6 +89,8 @@ def results_for(
         workers.run(_analyse, databases, missing, count), 1
     ):
         results[number][file] = result
+        if count > 1:
+            databases[number].revisit(reads)
         if not result.failures:
             databases[number].remember(file, result, reads)
         if progress:

@@ -22,6 +22,8 @@ _SETTLED_NANOSECONDS = 2_000_000_000
 """A file changed this recently could change again without its times showing it."""
 _LARGEST_SEARCHED = 256 * 1024 * 1024
 _NAMES_OUR_SUBJECT = (b"torch", b"multiprocessing", b"concurrent")
+Footprint = tuple[dict[str, str], dict[str, str]]
+"""The stamps of files, and the digests of folders' names."""
 
 
 class Tree:
@@ -29,13 +31,17 @@ class Tree:
         self.root = root
         self.overlays = overlays
         self._listings: dict[str, frozenset[str]] = {}
+        self._stamps: dict[str, str] = {}
+        """That of each file before it was first read."""
 
     def source(self, file: str) -> SourceFile:
+        self.stamp(file)
         path = self.root / file
         return source_from_text(path, self.overlays[file]) if file in self.overlays else read_source(path)
 
     def text(self, file: str) -> str:
         """A file that is not code, such as `pyproject.toml`. One that cannot be read is empty."""
+        self.stamp(file)
         try:
             return self.overlays.get(file) or read_bytes(self.root / file).decode("utf-8-sig", "replace")
         except SourceError:
@@ -43,6 +49,7 @@ class Tree:
 
     def config_text(self, file: str) -> str:
         """Empty for a file that cannot be read, or is so large that it is data."""
+        self.stamp(file)
         if file in self.overlays:
             return decode_config(self.overlays[file].encode(errors="replace"))
         try:
@@ -53,15 +60,27 @@ class Tree:
 
     def stamp(self, file: str) -> str:
         """Text that changes whenever the file does. Empty if only its content can tell."""
-        if os.name == "nt":
-            return ""  # `st_ctime` is the time of creation there, and a copy can keep the size and `st_mtime`
-        try:
-            status = os.stat(f"{self.root}/{file}")
-        except (OSError, ValueError):
-            return ""
-        if file in self.overlays or time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
-            return ""
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        stamp = "" if file in self.overlays else _stamp(os.path.join(self.root, file))
+        self._stamps.setdefault(file, stamp)
+        return stamp
+
+    def distrust(self) -> None:
+        """Something has changed while it was being checked."""
+        self._stamps[""] = ""
+
+    def footprint(self) -> Footprint | None:
+        """The state of all that has been read, or `None` if a change to it could go unnoticed."""
+        listings = {folder: self._listing_digest(folder) for folder in self._listings}
+        return (self._stamps, listings) if all(self._stamps.values()) else None
+
+    def still_has(self, footprint: Footprint) -> bool:
+        stamps, listings = footprint
+        return all(self.stamp(file) == stamp for file, stamp in stamps.items()) and all(
+            self._listing_digest(folder) == digest for folder, digest in listings.items()
+        )
+
+    def _listing_digest(self, folder: str) -> str:
+        return cache.digest(*sorted(self.listing(folder)))
 
     def listing(self, folder: str) -> frozenset[str]:
         """A folder's Python files and, ending in "/", its subfolders."""
@@ -88,6 +107,19 @@ class Tree:
         except (SourceError, OSError):
             return True
         return b"\0" in data or any(word in data for word in _NAMES_OUR_SUBJECT)
+
+
+def _stamp(path: str) -> str:
+    if os.name == "nt":
+        return ""  # `st_ctime` is the time of creation there, and a copy can keep the size and `st_mtime`
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return "absent"
+    except (OSError, ValueError):
+        return ""
+    is_settled = time.time_ns() - status.st_ctime_ns >= _SETTLED_NANOSECONDS
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if is_settled else ""
 
 
 def content_digest(source: SourceFile) -> str:
