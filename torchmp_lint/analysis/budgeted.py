@@ -44,6 +44,9 @@ _RUNS = 8
 _REPEATS = 3
 _PATIENCE = 4  # multiplies both for a call that may matter
 _DEPTH = 1_500
+_JOINS = (
+    1_000_000  # over all its runs. A builder that rewrites each of many configs costs far more than a call
+)
 
 _EAGER_MODULES = 120
 _REGISTRATIONS = 150  # later ones wait until their name or their registry is read
@@ -80,6 +83,9 @@ class Budgeted(Policy):
             return None
         depth = m.context.caller.depth if m.context.caller else 0
         if work.spent >= _OVERDRAFT * work.budget or depth >= _DEPTH or work.total >= _CEILING:
+            self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
+            return None
+        if history.joins >= _JOINS:
             self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
             return None
         if m.passes.detail is Detail.NO_MODELS and _builds_only_a_model(m, function, call):

@@ -26,10 +26,10 @@ def try_candidates(m: Machine, program: Program) -> list[Trial]:
     start = candidates.blind_start(m)
     if start is None:
         return []
-    work = m.work.total, m.work.skips
+    skips = m.work.skips
     m.work.skips = dict(m.work.skips)
     trials = [Trial(each, start.boundary.site, program.anew()) for each in candidates.try_each(m, start)]
-    m.work.total, m.work.skips = work
+    m.work.skips = skips
     return trials
 
 

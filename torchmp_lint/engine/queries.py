@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
@@ -20,6 +21,8 @@ Progress = Callable[[int, int], None]
 _PLAN = "<plan>"
 _FILES_TO_INDEX_PER_WORKER = 150
 FILES_PER_WORKER = 24
+_PROGRAMS_PER_WORKER = 1 if sys.platform == "linux" else 3
+"""A worker that is not forked must import everything again."""
 
 
 def load_plans(databases: Sequence[Database], jobs: int | None) -> None:
@@ -80,13 +83,16 @@ def results_for(
                     results[number][file] = FileResult(*fields)
 
     on_deep_stack(look_up)
-    count = workers.count(jobs, len(missing) // FILES_PER_WORKER)
+    # A program often takes as long as dozens of other files, so each is a batch of its own, and goes first.
+    programs = [task for task in missing if _has_program(databases[task[0]], task[1])]
+    missing = [*programs, *(task for task in missing if task not in programs)]
+    count = workers.count(jobs, len(missing) // FILES_PER_WORKER + len(programs) // _PROGRAMS_PER_WORKER)
     if count > 1:
         # Imported once here, rather than once in each worker.
         import torchmp_lint.engine.running
         import torchmp_lint.syntax.parse  # noqa: F401
     for done, ((number, file), (result, reads)) in enumerate(
-        workers.run(_analyse, databases, missing, count), 1
+        workers.run(_analyse, databases, missing, count, alone=len(programs)), 1
     ):
         results[number][file] = result
         if count > 1:
@@ -96,6 +102,10 @@ def results_for(
         if progress:
             progress(done, len(missing))
     return results
+
+
+def _has_program(database: Database, file: str) -> bool:
+    return any(kind in ("script", "command") for kind, *_ in database.plan[file].entries)
 
 
 def _analyse(database: Database, file: str) -> tuple[FileResult, Sealed]:

@@ -38,10 +38,17 @@ def _is_our_command() -> bool:
 
 
 def run(
-    job: Callable[[Database, str], Result], databases: Sequence[Database], tasks: Sequence[Task], workers: int
+    job: Callable[[Database, str], Result],
+    databases: Sequence[Database],
+    tasks: Sequence[Task],
+    workers: int,
+    alone: int = 0,
 ) -> Iterator[tuple[Task, Result]]:
+    """The first `alone` tasks are handed out one by one, and the others in batches."""
     left = dict.fromkeys(tasks)
-    for task, result in _in_parallel(job, databases, tasks, workers) if workers > 1 else ():
+    batches = [tasks[start : start + 1] for start in range(alone)]
+    batches += [tasks[start : start + _BATCH] for start in range(alone, len(tasks), _BATCH)]
+    for task, result in _in_parallel(job, databases, batches, workers) if workers > 1 else ():
         del left[task]
         yield task, result
     for task in left:
@@ -73,7 +80,10 @@ def _save_lowered(databases: Sequence[Database], tasks: Sequence[Task]) -> None:
 
 
 def _in_parallel(
-    job: Callable[[Database, str], Result], databases: Sequence[Database], tasks: Sequence[Task], workers: int
+    job: Callable[[Database, str], Result],
+    databases: Sequence[Database],
+    batches: list[Sequence[Task]],
+    workers: int,
 ) -> Iterator[tuple[Task, Result]]:
     """As many results as the pool gives; if it cannot start or breaks, the caller does the rest."""
     import multiprocessing
@@ -89,7 +99,6 @@ def _in_parallel(
     except (OSError, NotImplementedError):
         return
     try:
-        batches = (tasks[start : start + _BATCH] for start in range(0, len(tasks), _BATCH))
         pending = {pool.submit(_run_batch, job, batch): batch for batch in batches}
         for done in as_completed(pending):
             yield from zip(pending.pop(done), done.result(), strict=True)

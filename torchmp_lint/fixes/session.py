@@ -80,23 +80,25 @@ class Session:
             self._attempt(plans, applicability)
 
     def foresee(self) -> dict[Finding, Verdict]:
-        """The verdicts that need no trial. Repairs in one file depend on each other, so it is all or none."""
+        """The verdicts that need no trial. A repair that judges a whole file needs the others there made."""
         plans = {target.finding: self._best_plan(target) for target in self._pending()}
         chosen = [plan for plan in plans.values() if plan]
-        doubtful: set[Path] = set()
+        doubtful: set[Finding] = set()
+        doubtful_files: set[Path] = set()
         for finding, plan in plans.items():
+            is_swayed = not _SWAYED_BY_OTHER_REPAIRS.isdisjoint(load_rule(finding.code).profile.fixes)
             if plan is None:
-                is_swayed = not _SWAYED_BY_OTHER_REPAIRS.isdisjoint(load_rule(finding.code).profile.fixes)
                 if is_swayed and any(_must_wait(Tracked(finding, finding), other) for other in chosen):
-                    doubtful.add(finding.location.path)
+                    doubtful_files.add(finding.location.path)
             elif not (plan.repair.is_foreseen and self._is_sound(plan)):
-                doubtful |= files_of(finding)
+                doubtful.add(finding)
+                doubtful_files |= files_of(finding) if is_swayed else set()
         return {
             finding: Verdict("unsafe" if plan.repair.risk else "safe", plan.repair.risk)
             if plan
             else self.verdict(finding)
             for finding, plan in plans.items()
-            if finding.location.path not in doubtful
+            if finding not in doubtful and finding.location.path not in doubtful_files
         }
 
     def verdict(self, finding: Finding) -> Verdict:

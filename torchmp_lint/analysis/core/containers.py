@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -344,10 +344,35 @@ def note_change(m: Machine, container: Container, site: Site, value: Value) -> N
 
 def update(m: Machine, target: Dictionary, source: Value, site: Site) -> None:
     choices = options(source)
+    tables = [each for each in choices if isinstance(each, Dictionary) and not each.fill]
+    if len(tables) > 2:
+        # One copy of what any of them holds is much quicker than a path for each.
+        choices = (_any_table(m, target, tables, site), *(each for each in choices if each not in tables))
     if len(choices) > 1:
         m.either(*(partial(_update_from, m, target, choice, site) for choice in choices))
     else:
-        _update_from(m, target, source, site)
+        _update_from(m, target, choices[0], site)
+
+
+def _any_table(m: Machine, target: Dictionary, tables: list[Dictionary], site: Site) -> Dictionary:
+    """What `target` gets from one of these. Under a key that some lack, it may keep what it has."""
+    gathered: dict[Hashable, list[Value]] = {}
+    for table in tables:
+        for key, value in table.cell.items():
+            if value is not DELETED and not isinstance(key, Key):
+                gathered.setdefault(key, []).append(value)
+    for key, values in gathered.items():
+        if len(values) < len(tables) and key in target.cell:
+            values.append(target.cell[key])
+    merged = m.new_dictionary(site, {key: join_all(_distinct(values)) for key, values in gathered.items()})
+    others = [each for table in tables if isinstance(each := table.cell.get(OTHERS), Items)]
+    if others:
+        merged.cell[OTHERS] = some_of(_distinct(value for each in others for value in each.values))
+    return merged
+
+
+def _distinct(values: Iterable[Value]) -> Iterable[Value]:
+    return {id(value): value for value in values}.values()
 
 
 def _update_from(m: Machine, target: Dictionary, source: Value, site: Site) -> Value:

@@ -107,7 +107,10 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         memo = function, context.process
     work = m.work
     history = History(
-        work.runs.get(setting, 0), work.runs.get((setting, memo), 0), work.active.get(function, 0)
+        work.runs.get(setting, 0),
+        work.runs.get((setting, memo), 0),
+        work.active.get(function, 0),
+        work.joins.get(function, 0),
     )
     allowance = m.policy.follow(m, function, call, history)
     if allowance is None:
@@ -144,10 +147,11 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         and not (context.forward or context.serving)
     ):
         m.context = m.context._replace(forward=Pass(receiver, m.store.tick()))  # called by name
-    questions = m.host.platform_questions
+    questions, joins = m.host.platform_questions, m.store.joins
     with only_on(m, function.only_on) if function.only_on else _EVERYWHERE:
         result = run_frame(m, frame, function.node.body, call.site)
     m.context, work.active[function], work.allowance = context, history.active, outer_allowance
+    work.joins[function] = history.joins + m.store.joins - joins
     if function.is_generator:
         result = some_of(frame.yielded).element
     elif frame.raises and not function.owner and _is_straight(function.node.body):

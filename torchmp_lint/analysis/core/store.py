@@ -21,6 +21,8 @@ class Store:
         self.floor = 0
         """When the innermost open branch began. Younger objects belong to that branch alone."""
         self.trail: list[tuple[Heap, Hashable, Value | None]] = []
+        self.joins = 0
+        """How many places have been merged after branches, as a measure of work."""
 
     def tick(self) -> int:
         self.clock += 1
@@ -72,7 +74,9 @@ class Store:
         """Apply the union of several paths' changes. What only some paths define counts as defined."""
         if not any(paths):
             return
-        for target, key in {place: None for changes in paths for place in changes}:
+        places = {place: None for changes in paths for place in changes}
+        self.joins += len(places)
+        for target, key in places:
             merged = None
             for changes in paths:
                 value = changes.get((target, key)) or target.cell.get(key)

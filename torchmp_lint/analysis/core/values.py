@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -61,6 +61,7 @@ SOME_DIMENSIONS = 99
 _MAX_OPTIONS = 32
 _MAX_CONSTANTS = 6
 MAX_EXACT_ITEMS = 48
+_HELD_DEPTH = 3
 
 
 class Value:
@@ -463,17 +464,25 @@ def traits_of(value: Value) -> int:
     return traits
 
 
-def held(value: Value, depth: int = 3) -> Iterator[Value]:
-    """What a value may be, and what it holds if it is a container or a slice."""
-    for option in options(value):
-        yield option
-        parts: Iterable[Value] = ()
-        if isinstance(option, Container):
-            parts = option.cell.values()
-        elif isinstance(option, (Items, SliceValue)):
-            parts = option.values if isinstance(option, Items) else option.bounds
-        for part in parts if depth else ():
-            yield from held(part, depth - (not isinstance(part, Items)))
+def held(value: Value) -> list[Value]:
+    """What a value may be, and what it holds if it is a container or a slice, a few levels deep."""
+    found: list[Value] = []
+    level, seen = [value], set[Value]()
+    for depth in range(_HELD_DEPTH, -1, -1):
+        inner: list[Value] = []
+        for option in (option for each in level for option in options(each)):
+            found.append(option)
+            if isinstance(option, (Items, SliceValue)):
+                inner += option.values if isinstance(option, Items) else option.bounds
+            elif depth and isinstance(option, Container) and option not in seen:
+                seen.add(option)
+                for part in option.cell.values():
+                    if isinstance(part, Items):
+                        found.append(part)
+                    inner += part.values if isinstance(part, Items) else (part,)
+        if not (level := inner):
+            break
+    return found
 
 
 def held_traits(*values: Value) -> int:

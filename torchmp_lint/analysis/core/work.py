@@ -29,6 +29,8 @@ class Work:
     """The libraries' registries that are building a member."""
     runs: dict[Hashable, int] = field(default_factory=dict)
     active: dict[Function, int] = field(default_factory=dict)
+    joins: dict[Function, int] = field(default_factory=dict)
+    """How many places each function's calls have merged after branches, in all."""
     results: dict[Hashable, Value] = field(default_factory=dict)
     """The latest result of each call, which stands in for a repeat that is skipped."""
     skips: dict[Hashable, Skip] = field(default_factory=dict)
@@ -43,6 +45,7 @@ class History(NamedTuple):
     """Of those, with these arguments."""
     active: int
     """How many of its calls have not returned yet."""
+    joins: int
 
 
 class Detail(IntEnum):

@@ -68,7 +68,7 @@ def _list_weights(m: Machine, wrapper: Value, call: Call, proceed: Proceed) -> V
 
 def _saved_parts(saved: Value) -> list[Value]:
     """A loop that puts CPU copies into a dictionary is taken to replace all of its tensors."""
-    parts = list(held(saved))
+    parts = held(saved)
     entries = (each for each in parts if isinstance(each, Items) and not each.exact)
     replaced = {part for each in entries if held_traits(*each.values) & KEPT_ON_CPU for part in each.values}
     return [each for each in parts if each not in replaced or held_traits(each) & KEPT_ON_CPU]
