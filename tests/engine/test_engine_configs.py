@@ -147,3 +147,11 @@ if __name__ == "__main__":
     result = check([project(files | {"train.py": script, "sets.py": PROGRAM["sets.py"]})])
     assert config_lines(result) == [("run.yaml", 1)]
     assert parsed == ["run.yaml"]
+
+
+def test_punctuation_in_a_config_names_no_code(project, cli, lambda_script):
+    reading = "import yaml\nlabels = yaml.safe_load(open('labels.yaml'))\n"
+    project({"train.py": reading + lambda_script, "labels.yaml": "labels: [':', '.']\n"})
+    shown = cli("--no-cache").out
+    assert "TMP202" in shown
+    assert "this config names" not in shown

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Reason
 from torchmp_lint.analysis.core.values import (
-    Config,
     Container,
     Function,
     Instance,
     Setting,
     Value,
     is_local,
+    names_a_class,
     options,
 )
 from torchmp_lint.analysis.core.work import Detail, History
@@ -178,7 +178,7 @@ def _holds_local_code(value: Value) -> bool:
 
 def _builds_from_a_config(call: Call) -> bool:
     """One such builder makes a program's models, its callbacks and then its datasets."""
-    return any(type(each) is Config and each.names_a_class for each in call.values)
+    return any(map(names_a_class, call.values))
 
 
 def _resolves_a_name(call: Call) -> bool:

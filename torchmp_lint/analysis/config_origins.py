@@ -23,7 +23,8 @@ def setting_behind(m: Machine, site: Site) -> Setting | None:
 def _spells(text: str, file: str, name: str) -> bool:
     module, _, last = text.replace(":", ".").rpartition(".")
     if not module:
-        return last == name and not name.islower()  # a plain word is too easily a function's name by chance
+        # A plain word is too easily a function's name by chance.
+        return last == name and name != name.lower()
     return last == name and not {*file.removesuffix(".py").split("/"), "__main__"}.isdisjoint(
         module.split(".")
     )

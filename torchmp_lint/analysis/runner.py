@@ -158,6 +158,4 @@ def _may_hold_loose_values(m: Machine, cls: Class) -> bool:
 
 
 def _unknown_arguments(m: Machine, definition: Value) -> Call:
-    call = Call(getattr(definition, "site", m.nowhere))
-    call.open = True
-    return call
+    return Call.from_outside(getattr(definition, "site", m.nowhere))

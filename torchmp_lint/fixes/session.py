@@ -240,7 +240,8 @@ class Session:
         after = _edited_draft(before, edits)
         repaired = {plan.target.finding for plan in plans}
         whole = list(self._scope or ())
-        own = [path for path in whole if path in map(first_boundary_file, repaired)]
+        boundary_files = set(map(first_boundary_file, repaired))
+        own = [path for path in whole if path in boundary_files]
         for scope in (own, whole) if own and own != whole else (whole,):
             result = self._checker.check(
                 scope, self._settings, overlays=after.overlays, unfiltered=True, seeks_evidence=scope is whole

@@ -7,15 +7,16 @@ The same goes for `new_group`, FSDP's passes and `state_dict`, distributed check
 Lightning, Fabric, accelerate and the transformers `Trainer` that make a collective.
 
 It is a warning if the rank leaves only to report a failure, with a non-zero status, if only an exception
-leads to the call, or if it depends on a flag whose value was lost. It is not reported when the other ranks
-make the matching call on their own path, when the decision was broadcast, or when the call names a subgroup.
+leads to the call, or if it depends on a flag whose value was lost. So is an evaluation through the wrapper
+between two training steps, which the next step answers. It is not reported when the other ranks make the
+matching call on their own path, when the decision was broadcast, or when the call names a subgroup.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, Action, Collective, Departure
+from torchmp_lint.analysis.core.events import ALL_RANKS, DDP_PASS, FIRST_RANK, Action, Collective, Departure
 from torchmp_lint.analysis.core.values import constant
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
@@ -56,6 +57,11 @@ def check(program: Program) -> Iterator[Hazard]:
             cause = "a failure led here" if collective.follows_failure else "its flag were set on this path"
             outcome = f"would hang, with two or more ranks, if {cause}"
             yield Hazard(collective.site, message, outcome=outcome, severity="warning")
+        elif _meets_next_step(collective, collectives):
+            outcome = (
+                "would hang, with two or more ranks, if it ran after the first training step or the last"
+            )
+            yield Hazard(collective.site, message, outcome=outcome, severity="warning")
         else:
             yield Hazard(collective.site, message, outcome=_OUTCOME)
     departures = program.events(Departure)
@@ -80,6 +86,19 @@ def check(program: Program) -> Iterator[Hazard]:
                 outcome="would strand the other ranks if this failure occurred" if is_failure else _OUTCOME,
                 severity="warning" if is_failure else "error",
             )
+
+
+def _meets_next_step(evaluation: Collective, collectives: list[Collective]) -> bool:
+    """Whether it is a pass without gradients between two training steps, with no other collective there.
+
+    It only broadcasts buffers. The other ranks do so in their next step, and this rank then leaves that out.
+    """
+    if evaluation.name != DDP_PASS or evaluation.context.grad_enabled is not False:
+        return False
+    shared = [each for each in collectives if each.ranks == ALL_RANKS and each.context.loops]
+    around = evaluation.context.loops
+    steps = {each.context.loops[-1] for each in shared if each.name == DDP_PASS}.intersection(around)
+    return bool(steps) and all(each.name == DDP_PASS for each in shared if steps & {*each.context.loops})
 
 
 def _reports_failure(departure: Departure) -> bool:

@@ -77,7 +77,7 @@ def _calls_the_wrapper(program: Program, call: Forward, backward: Use) -> bool:
     handed = (each for each in program.signals(Sign.WRAPPER_HANDED_OVER) if each.subject is call.wrapper)
     # Any pass with gradients arms the hooks, whether or not its result is used.
     return any(each.context.loops[-1:] == backward.context.loops[-1:] for each in handed) or any(
-        other.label & trained or other.context.loops == backward.context.loops
+        other.label & trained or other.context.loops == backward.context.loops or other.site == call.site
         for other in program.events(Forward, backward.process)
         if other.wrapper is call.wrapper and not other.bare and _share_a_loop(other, backward)
     )

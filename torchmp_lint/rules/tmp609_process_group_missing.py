@@ -82,10 +82,22 @@ def _is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[G
     if not (need.is_sure or _can_be_skipped(ways) or _goes_on_alone(program, need)):
         return False
     names = {name for way in ways for guard in way for name in guard.decision.reading.names}
-    checks = list(checks_before(program, need))
+    checks = [each for each in checks_before(program, need) if not _concerns_joining(each, ways)]
     if any(guard.mentions("has_ranks") or guard.mentions("rank_count") for guard in checks):
         return False
     return all(names.isdisjoint(guard.decision.reading.names) for guard in (*guards, *checks))
+
+
+def _concerns_joining(check: Guard, ways: list[list[Guard]]) -> bool:
+    """Whether a check can end only a run that is on its way to make the group, as one of the launcher can."""
+    shared = (guard for way in ways[:1] for guard in way if all(guard in other for other in ways))
+    return any(
+        check.side not in (None, guard.side)
+        if check.decision is guard.decision
+        else side_of(guard.decision, check.decision) == guard.side
+        for guard in shared
+        if guard.side is not None
+    )
 
 
 def _most_lead_there(program: Program, guard: Guard, need: MissingGroup) -> bool:

@@ -59,7 +59,7 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
             return attributes_of(m, base, site)
         return imports.module_attribute(m, imports.local_copy(m, base), name, site)
     if isinstance(base, Union):
-        if name == "module" and m.passes.wrappers:
+        if name == "module":
             base = hooks.asked_for_module.run(m, base, site)
         return join_all(attribute(m, option, name, site) for option in options(base) if option != NONE)
     if isinstance(base, Class):
@@ -113,8 +113,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
         if instance.watched and not (isinstance(value, Instance) and value.is_module):
             m.emit(Access(site, instance, name, m.frame.function))
         value = names.settle(value)
-        if instance in m.passes.fetched and isinstance(value, Instance) and value.is_module:
-            m.passes.fetched[value] = m.passes.fetched[instance]  # a part of what came out of a plain list
+        if m.passes.fetched and isinstance(value, Instance) and value.is_module:
+            _note_route(m, instance, value)
         return (
             hooks.read_from_module.run(m, instance, value, name)
             if instance.is_module
@@ -146,6 +146,14 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
     if instance.is_module:
         hooks.missing_from_module.run(m, instance, name, site)
     return hooks.attribute_of_other.run(m, UNKNOWN if instance.notes.half_built else Unknown("self"), name)
+
+
+def _note_route(m: Machine, holder: Instance, module: Instance) -> None:
+    """A part of what came out of a plain list is as loose as that. One that its owner registers is not."""
+    if holder in m.passes.fetched:
+        m.passes.fetched[module] = m.passes.fetched[holder]
+    elif holder.is_module:
+        m.passes.fetched.pop(module, None)
 
 
 def _overridable(instance: Instance, name: str, value: Value) -> Value:

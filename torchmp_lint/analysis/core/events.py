@@ -415,6 +415,9 @@ class Iteration(Event):
     managed: bool
 
 
+DDP_PASS = "a pass through the DistributedDataParallel model"
+
+
 @dataclass(eq=False)
 class Collective(Event):
     name: str

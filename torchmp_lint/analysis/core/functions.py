@@ -17,7 +17,6 @@ from torchmp_lint.analysis.core.values import (
     OPTIONAL,
     OTHERS,
     SKIPPED,
-    Config,
     Function,
     Instance,
     Items,
@@ -28,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     join,
     named,
+    names_a_class,
     some_of,
 )
 from torchmp_lint.analysis.core.work import History
@@ -69,9 +69,7 @@ def _for_each_config(call: Call) -> list[Call]:
     if any(type(value) is Union and instances(value) for _, value in given):
         return []  # which object goes with which config is lost, and trying every pair would show nothing new
     for place, value in given:
-        if type(value) is Union and any(
-            type(each) is Config and each.names_a_class for each in value.options
-        ):
+        if type(value) is Union and any(map(names_a_class, value.options)):
             variants = [call.with_args(*call.args) for _ in value.options]
             for variant, option in zip(variants, value.options, strict=True):
                 if isinstance(place, str):

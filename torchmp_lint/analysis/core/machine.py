@@ -74,6 +74,13 @@ class Call:
         self.via: External | None = None
         """The library name being called."""
 
+    @classmethod
+    def from_outside(cls, site: Site, *args: Value) -> Call:
+        """A call by code that is out of sight, so that any further parameter may be given."""
+        call = cls(site, *args)
+        call.open = True
+        return call
+
     def get(self, index: int | None, name: str = "") -> Value | None:
         if index is not None and index < len(self.args):
             return self.args[index]

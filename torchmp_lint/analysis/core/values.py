@@ -515,6 +515,11 @@ def instances(value: Value | None, *kinds: str) -> list[Instance]:
     return [option for option in found if option.kind in kinds] if kinds else found
 
 
+def names_a_class(value: Value) -> bool:
+    """Whether it is a config from which an object is built."""
+    return type(value) is Config and value.names_a_class
+
+
 def has_tensor(value: Value) -> bool:
     return type(value) is Tensor or (type(value) is Union and any(type(o) is Tensor for o in value.options))
 
@@ -588,7 +593,7 @@ def _bounded(values: Iterable[Value]) -> dict[Value, None]:
             kept[value] = value
         elif isinstance(value, (Function, Class, Instance)):
             kept.setdefault((value.site, getattr(value, "cls", None), getattr(value, "order", ())[1:]), value)
-        elif isinstance(value, Config) and value.names_a_class:
+        elif names_a_class(value):
             kept[value] = value
         else:
             kept[TOO_MANY] = TOO_MANY

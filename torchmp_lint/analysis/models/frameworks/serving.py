@@ -69,7 +69,7 @@ def fork_workers(
         return
     before = dict(m.state.cell)
     for signal in registered(m, Served.SET_UP) if kind is Served.TASK else ():
-        m.call(signal.subject or NONE, _request(server))
+        m.call(signal.subject or NONE, Call.from_outside(server.site))
     set_up = {key: value for key, value in m.state.cell.items() if before.get(key) is not value}
     boundary = boundary_of(server, "fork", label, workers)
     started = children.start(m, boundary, server.site, own_method(m, server), {})
@@ -79,13 +79,7 @@ def fork_workers(
 
     def serve() -> Value:
         for handler in handlers:
-            m.either(partial(m.call, handler, _request(server)), lambda: NONE)
+            m.either(partial(m.call, handler, Call.from_outside(server.site)), lambda: NONE)
         return NONE
 
     children.run_in_child(m, started, serve)
-
-
-def _request(server: Instance) -> Call:
-    request = Call(server.site)
-    request.open = True
-    return request

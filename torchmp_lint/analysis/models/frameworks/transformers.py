@@ -61,9 +61,8 @@ def _call_steps(m: Machine, trainer: Instance, model: Value, wrapper: str) -> No
     """The steps that a subclass overrides are handed the wrapper, while `self.model` stays bare."""
     for step in _STEPS:
         if defines(trainer.cls, step) and m.first_time("step", trainer, step):
-            call = Call(trainer.site, wrappers.perhaps_wrapped(m, model, f"torch.nn.{wrapper}", trainer.site))
-            call.open = True
-            m.aside(partial(m.call_method, trainer, step, call))
+            given = wrappers.perhaps_wrapped(m, model, f"torch.nn.{wrapper}", trainer.site)
+            m.aside(partial(m.call_method, trainer, step, Call.from_outside(trainer.site, given)))
 
 
 @method("hf_trainer", "train evaluate predict get_train_dataloader")

@@ -53,11 +53,8 @@ def _may_lead_to_a_boundary(m: Machine, handler: Value) -> bool:
 
 @finisher("handler")
 def _assume_an_event(m: Machine, handler: Instance) -> None:
-    call = Call(handler.site)
-    call.open = True
-
     def handle() -> Value:
-        result = m.call(handler.cell["function"], call)
+        result = m.call(handler.cell["function"], Call.from_outside(handler.site))
         if isinstance(result, Sequence) and result.produce:
             m.iterate(result, handler.site)  # a generator streams its replies
         return result

@@ -14,6 +14,7 @@ from torchmp_lint.analysis.core.values import (
     NONE,
     NUMBER,
     OTHERS,
+    TRUE,
     UNKNOWN,
     Bound,
     Class,
@@ -43,6 +44,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.models.python.builtins import builtin
 from torchmp_lint.analysis.models.torch import unwrapping, wrappers
 from torchmp_lint.analysis.models.torch.datasets import INDEX
+from torchmp_lint.knowledge import suggests
 
 
 @builtin("property staticmethod classmethod")
@@ -125,6 +127,8 @@ def _setattr(m: Machine, call: Call) -> Value:
 @builtin("hasattr")
 def _hasattr(m: Machine, call: Call) -> Value:
     name = constant(call.get(1))
+    if isinstance(call.first, External) and suggests("in_every_torch", f"{call.first.name}.{name}"):
+        return TRUE
     return as_flag(_has(call.first, name) if isinstance(name, str) else None)
 
 

@@ -55,7 +55,7 @@ def _may_have(module: Instance, name: str) -> bool:
 
 def _could_answer(model: Value, name: str) -> bool:
     """Whether `.module` would mend the use. If not, the analysis has more likely mixed two objects up."""
-    if suggests("controls_ddp", name):
+    if suggests("controls_ddp", name) or suggests("of_tensor", name):
         return isinstance(model, Instance) and (name in model.cell or defines(model.cls, name))
     if not isinstance(model, Instance):
         return isinstance(model, (Unknown, Tensor))
@@ -86,7 +86,9 @@ def note_missing(m: Machine, module: Instance, name: str, site: Site) -> None:
 def _those_with_a_module(m: Machine, model: Value, site: Site) -> Value:
     wrappers = instances(model, *WRAPPERS)
     if not wrappers:
-        return model
+        # What an unknown call has made of the model on some path may be a library's own wrapper.
+        is_open = any(isinstance(each, (Unknown, Tensor)) for each in options(model))
+        return join_all(each for each in options(model) if not (is_open and _is_bare(each)))
     if surroundings.is_tried(m, site, "AttributeError"):
         # The handler goes on with the same variable, now taken for the bare model.
         for wrapper in wrappers:
@@ -104,6 +106,10 @@ def _those_with_a_module(m: Machine, model: Value, site: Site) -> Value:
     if bare:
         _note_bare(m, bare[0], wrappers, site)
     return join_all(option for option in options(model) if option not in known and option not in unknown)
+
+
+def _is_bare(model: Value) -> bool:
+    return isinstance(model, Instance) and lacks(model, "module")
 
 
 def _is_made_alike(model: Instance, other: Value) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from torchmp_lint.analysis.core import containers, surroundings
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import defines
-from torchmp_lint.analysis.core.events import Action
+from torchmp_lint.analysis.core.events import DDP_PASS, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
@@ -94,8 +94,10 @@ def _broadcasts_buffers(wrapper: Instance) -> bool:
 
 
 def _has_one_device(wrapper: Instance) -> bool:
-    device_ids = wrapper.notes.arguments.get("device_ids")
-    return isinstance(device_ids, Sequence) and containers.stored(device_ids).count == 1
+    device_ids = wrapper.notes.arguments.get("device_ids", NONE)
+    if isinstance(device_ids, Sequence):
+        return containers.stored(device_ids).count == 1
+    return bool(wrapper.option("expects_one"))
 
 
 def _splits(m: Machine, wrapper: Instance, call: Call) -> bool:
@@ -158,7 +160,7 @@ def _parallel_apply(m: Machine, fact: Fact, call: Call) -> Value:
 def _wrapped_forward(m: Machine, wrapper: Instance, call: Call) -> Value:
     is_ddp = is_plain_ddp(wrapper)
     if is_ddp and (grad_enabled(m) or _broadcasts_buffers(wrapper)):
-        collectives.emit(m, call.site, "a pass through the DistributedDataParallel model")
+        collectives.emit(m, call.site, DDP_PASS)
     wrapped, forward = wrapper.cell.get("module", UNKNOWN), m.context.forward
     inner = next(iter(instances(wrapped)), wrapper)
     is_split, m.passes.reductions = _splits(m, wrapper, call), frozenset()
