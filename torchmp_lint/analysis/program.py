@@ -103,13 +103,14 @@ class Program:
         self._events: dict[type, list[Event]] = defaultdict(list)
         self._reimported: dict[type, list[Event]] = defaultdict(list)
         self._in_process: dict[tuple[type, Process], list[Event]] = defaultdict(list)
-        self._signals: dict[Enum, list[Signal]] = defaultdict(list)
+        self._signals: dict[tuple[Enum, Process | None], list[Signal]] = defaultdict(list)
         for event in machine.log.events:
             process = event.context.process
             (self._reimported if process.kind == "reimport" else self._events)[type(event)].append(event)
             self._in_process[type(event), process].append(event)
             if isinstance(event, Signal):
-                self._signals[event.kind].append(event)
+                self._signals[event.kind, None].append(event)
+                self._signals[event.kind, process].append(event)
 
     def anew(self) -> Program:
         """The answer for what the machine's log holds now."""
@@ -159,6 +160,7 @@ class Program:
 
     def may_hide(self, effects: int, process: Process | None = None) -> bool:
         """Whether code with these effects was skipped. A rule that reports an absence must ask this."""
+        effects = int(effects)  # `&` with an `Effect` is slow
         return any(skip.effects & effects and process in (None, skip.process) for skip in self.skips)
 
     def events(self, kind: type[AnyEvent], process: Process | None = None) -> list[AnyEvent]:
@@ -171,9 +173,7 @@ class Program:
         return cast("list[AnyEvent]", self._reimported[kind].copy())
 
     def signals(self, *kinds: Enum, process: Process | None = None) -> list[Signal]:
-        return [
-            signal for kind in kinds for signal in self._signals[kind] if process in (None, signal.process)
-        ]
+        return [signal for kind in kinds for signal in self._signals[kind, process]]
 
     @property
     def forks(self) -> list[Start]:

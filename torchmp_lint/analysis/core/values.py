@@ -474,6 +474,8 @@ def held(value: Value) -> list[Value]:
             found.append(option)
             if isinstance(option, (Items, SliceValue)):
                 inner += option.values if isinstance(option, Items) else option.bounds
+            elif type(option) is Config and depth < _HELD_DEPTH:
+                continue  # a section's settings are read by name, and there may be thousands
             elif depth and isinstance(option, Container) and option not in seen:
                 seen.add(option)
                 for part in option.cell.values():

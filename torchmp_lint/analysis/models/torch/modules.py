@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from torchmp_lint.analysis.core import containers
@@ -34,6 +34,7 @@ from torchmp_lint.analysis.core.values import (
     Key,
     Sequence,
     Tensor,
+    Union,
     Unknown,
     Value,
     constant,
@@ -66,15 +67,15 @@ def tree(module: Instance) -> Iterator[Instance]:
     while waiting:
         yield (current := waiting.pop())
         for key, value in current.cell.items():
-            held = (
-                containers.stored(value).element
-                if key is CHILDREN and isinstance(value, Container)
-                else value
-            )
-            for child in instances(held.element if isinstance(held, Items) else held):
-                if child.is_module and child not in seen:
-                    seen.add(child)
-                    waiting.append(child)
+            if key is CHILDREN and isinstance(value, Container):
+                held = containers.stored(value).values
+            else:
+                held = value.values if type(value) is Items else (value,)
+            for each in held:
+                for child in each.options if type(each) is Union else (each,):
+                    if type(child) is Instance and child not in seen and child.is_module:
+                        seen.add(child)
+                        waiting.append(child)
 
 
 def has_parameters(module: Instance) -> bool:
@@ -130,7 +131,11 @@ def _layer(m: Machine, layer: Instance, call: Call) -> None:
 
 @attribute("layer", "weight bias")
 def weight_of(m: Machine, module: Instance, site: Site) -> Value:
-    size = max((part.notes.size or 0 for part in tree(module)), default=0) or None
+    return _weight_among(m, module, tree(module), site)
+
+
+def _weight_among(m: Machine, module: Instance, parts: Iterable[Instance], site: Site) -> Value:
+    size = max((part.notes.size or 0 for part in parts), default=0) or None
     weight = Tensor(site, device_of(module), PARAMETER | BUFFER | NEEDS_GRAD, SOME_DIMENSIONS, size, True)
     return placement.read(m, module, weight, "")
 
@@ -177,11 +182,12 @@ def _freeze(m: Machine, module: Instance, call: Call) -> Value:
 
 @method(ANY_MODULE, "parameters buffers named_parameters named_buffers state_dict")
 def _weights(m: Machine, module: Instance, call: Call) -> Value:
-    weight = weight_of(m, module, call.site)
-    for part in tree(module) if not m.context.forward else ():
+    parts = list(tree(module))
+    weight = _weight_among(m, module, parts, call.site)
+    for part in parts if not m.context.forward else ():
         part.notes.listed = True
     if call.name == "state_dict":
-        if any(part.kind == "ddp" and part.notes.sharded for part in tree(module)):
+        if any(part.kind == "ddp" and part.notes.sharded for part in parts):
             collectives.emit(m, call.site, "the FSDP model's `state_dict`")
         state = m.new_dictionary(call.site, {OTHERS: some_of([m.attribute(weight, "data", call.site)], 1)})
         if not call.values:
