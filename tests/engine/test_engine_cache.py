@@ -353,3 +353,22 @@ def test_the_last_result_depends_on_a_config_that_only_a_worker_read(project, ca
     (root / "run.yaml").write_text("\n\nkind: Odd\n")
     after = check(["."], Settings(jobs=2)).findings
     assert after == check(["."], Settings(cache=False)).findings != before
+
+
+def test_an_edit_to_the_search_path_in_another_file(project, cached):
+    main = "from torch.utils.data import DataLoader\nimport paths\nfrom collate import build_collate\n"
+    main += (
+        "if __name__ == '__main__':\n    list(DataLoader([1], num_workers=2, collate_fn=build_collate()))\n"
+    )
+    paths = "import sys\nsys.path.append('{}')\n"
+    project(
+        {
+            "main.py": main,
+            "paths.py": paths.format("first"),
+            "first/collate.py": FAULTY,
+            "second/collate.py": SOUND,
+        }
+    )
+    assert cached() == FOUND
+    project({"paths.py": paths.format("second")})
+    assert cached() == []

@@ -37,6 +37,7 @@ Answer = TypeVar("Answer")
 # The kinds of table. See `memo.py`.
 PROJECT, SHAPE, FOLDER, FILE, IMPORTS = "project", "shape", "folder", "file", "imports"
 LISTS, CONFIG_TEXT, CONFIG_FILES, NAMES = "lists", "config text", "config files", "names"
+SEARCH_PATH = "search path"
 # A file's rows are its chunks' code, and these.
 _EFFECTS, _BINDS, _ENTRIES, _RELATIVE = "!", "?", "<entries>", "<relative>"
 _UNPLANNED = FilePlan([], "", 0, [], [], None)
@@ -137,6 +138,14 @@ class Database:
     def has(self, folder: str, name: str) -> bool:
         self._reads.add((FOLDER, folder, name))
         return name in self.tree.listing(folder)
+
+    def added_folders(self) -> list[str]:
+        self._reads.add((SEARCH_PATH, "", ""))
+        return self._added_folders
+
+    @cached_property
+    def _added_folders(self) -> list[str]:
+        return sorted({each for file in self.project.files for each in self.files.state(file).added_folders})
 
     def may_bind(self, file: str, name: str) -> bool:
         self._reads.add((FILE, file, _BINDS + name) if self.plan else (SHAPE, file, ""))
@@ -260,6 +269,8 @@ class Database:
             return [self.tree.config_text(subject)]
         if kind == CONFIG_FILES:
             return [*self._config_files]
+        if kind == SEARCH_PATH:
+            return [*self._added_folders]
         if kind == NAMES:
             return [*self.plan, *sorted(self._lists)]
         if kind == LISTS:

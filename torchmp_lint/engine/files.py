@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -31,6 +31,7 @@ class FileState(NamedTuple):
     broken_cells: Mapping[str, str] = {}
     is_internal: bool = False
     """Whether the problem is the tool's own fault."""
+    added_folders: Sequence[str] = ()
 
 
 @dataclass
@@ -116,7 +117,8 @@ class Files:
             return FileState(stamp, digest, problem=describe_failure(error), is_internal=True), EMPTY_INDEX
         if self._may_store(file):
             self._save(file, digest, index, self._load(file).get("blocks", {}))
-        return FileState(stamp, digest, cache.digest(index.shape), "", index.broken_cells), index
+        shape = cache.digest(index.shape)
+        return FileState(stamp, digest, shape, "", index.broken_cells, False, index.added_folders), index
 
     def add(self, file: str, state: FileState, index: FileIndex) -> None:
         self._states[file] = self._contents.states[file, state.digest] = state

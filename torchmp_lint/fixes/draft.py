@@ -25,12 +25,16 @@ if TYPE_CHECKING:
     from torchmp_lint.fixes.syntax.module import ParsedModule
 
 Node = TypeVar("Node", bound="cst.CSTNode")
+_EDITS_THE_PATH = r"sys\.path"
 
 
 class _Folders:
     """What the import resolver asks about a project."""
 
-    def __init__(self, root: Path, overlays: Iterable[Path]) -> None:
+    def __init__(
+        self, root: Path, overlays: Iterable[Path], added_folders: Callable[[], Sequence[str]]
+    ) -> None:
+        self.added_folders = added_folders
         unsaved = (path.relative_to(root).as_posix() for path in overlays if path.is_relative_to(root))
         self._tree = Tree(root, dict.fromkeys(unsaved, ""))
         self._answers: dict[Hashable, Any] = {}
@@ -62,7 +66,8 @@ class Disk:
         """The files read and the patterns searched for, on which a remembered answer depends."""
         self.searches: dict[str, list[Path]] = {}
         self._contents: dict[Path, bytes] = {}
-        self._imports = Modules(root.name, builtin_knowledge(), _Folders(root, overlays))
+        self._folders: list[str] | None = None
+        self._imports = Modules(root.name, builtin_knowledge(), _Folders(root, overlays, self._added_folders))
 
     def document(self, path: Path) -> Document:
         if path not in self.documents:
@@ -81,6 +86,15 @@ class Disk:
         folder = posixpath.dirname(importer.as_posix().removeprefix(f"{self.root.as_posix().rstrip('/')}/"))
         target = self._imports.resolve(dotted, None, folder, folder)
         return self.root / target.file if target and target.file else None
+
+    def _added_folders(self) -> list[str]:
+        self.consulted.add(_EDITS_THE_PATH)
+        if self._folders is None:
+            self._folders = []
+            for path in self.search(_EDITS_THE_PATH):
+                with contextlib.suppress(SourceError):
+                    self._folders += self.document(path).index.added_folders
+        return self._folders
 
     def _searched(self, path: Path) -> bytes:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from torchmp_lint.knowledge import Knowledge
@@ -26,6 +26,9 @@ class Files(Protocol):
 
     def may_bind(self, file: str, name: str) -> bool:
         """Whether `from file import name` can succeed."""
+
+    def added_folders(self) -> Sequence[str]:
+        """Those that any of the project's files puts on `sys.path`."""
 
     def memoised(self, ask: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """`ask(*arguments)`, worked out once."""
@@ -123,9 +126,10 @@ class Modules:
 
     def _on_edited_path(self, relative: str, script_folder: str) -> Iterator[Target]:
         """Scripts add folders such as `lib` to `sys.path`. Take a module that just one of them has."""
-        usual = sorted(self._knowledge.guesses["import_folder"].names)
+        names = sorted({*self._knowledge.guesses["import_folder"].names, *self._files.added_folders()})
         for above in _upwards(script_folder):
-            folders = (posixpath.join(above, name) for name in usual if self._files.has(above, f"{name}/"))
+            near = (name for name in names if self._files.has(above, f"{name.partition('/')[0]}/"))
+            folders = (posixpath.join(above, name) for name in near)
             found = (self.at(f"{folder}/{relative}") for folder in folders)
             if len(files := [target for target in found if target and target.file]) == 1:
                 yield files[0]

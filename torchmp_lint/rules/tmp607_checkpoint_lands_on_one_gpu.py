@@ -36,7 +36,8 @@ def check(program: Program) -> Iterator[Hazard]:
         uses = [use for use in program.events(Use, load.process) if use.traits & load.label]
         restores = {use.site for use in uses if use.kind == "load_state_dict"}
         saves = [each for each in program.events(Save) if _is_same_file(each.path, load.path)]
-        if not saves and restores and (len(restores) > 1 or _resumes(load.path)):
+        is_foreign = any(suggests("foreign_weights", name) for name in _names(load.path))
+        if not saves and restores and ((len(restores) > 1 and not is_foreign) or _resumes(load.path)):
             saves = program.events(Save)
         origin = next((each for each in saves if each.holds_cuda), None)
         is_from_cpu = bool(saves) and all(each.holds_cuda is False for each in saves)

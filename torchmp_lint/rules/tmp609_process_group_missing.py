@@ -4,10 +4,11 @@ Many programs call `init_process_group` only when they run as several ranks, or 
 `barrier`, `get_rank`, `get_world_size`, a `DistributedSampler` and `DistributedDataParallel` all raise
 without it, so the same program fails on one GPU.
 
-It is a warning if only another program of the project makes a group, since code out of sight may do so here
-too. If none does, it is reported only with `--strict`. It is not reported when `is_initialized()`, the same
-condition, a flag, or anything else that may tell the two kinds of run apart guards the call, or when a
-framework may make the group.
+It is a warning if the condition that skips the group does not speak of ranks, GPUs or a launcher. So it is if
+only another program of the project makes a group, since code out of sight may do so here too. If none does,
+it is reported only with `--strict`. It is not reported when `is_initialized()`, the same condition, a flag,
+or anything else that may tell the two kinds of run apart guards the call, or when a framework may make the
+group.
 """
 
 from __future__ import annotations
@@ -48,15 +49,22 @@ def check(program: Program) -> Iterator[Hazard]:
             continue
         made = sorted(joinings, key=lambda each: each.process is not process)[:1]
         where = "a path that skips" if made else "and nothing in sight calls"
+        # A test of something else, such as a port, may well be true in every run.
+        is_meant = any(_is_about_ranks(guard) for guards in joinings.values() for guard in guards)
+        is_sure = made and (is_meant or program.signals(Sign.GOES_ON_ALONE) or not any(joinings.values()))
         yield Hazard(
             need.site,
             f"`{need.name}` needs a process group{' on' if made else ','} {where} `init_process_group`",
             [Note(each.site, "the group is made here, but not on that path", "boundary") for each in made],
-            outcome="fails in a run without a group",
-            severity="error" if made else "warning",
+            outcome=f"{'fails' if is_sure or not made else 'would fail'} in a run without a group",
+            severity="error" if is_sure else "warning",
             needs=() if made or program.strict else (Joining.FACT,),
             error=f"ValueError: {_ERROR}",
         )
+
+
+def _is_about_ranks(guard: Guard) -> bool:
+    return guard.mentions("about_ranks") or bool(guard.decision.reading.traits & BY_RANK)
 
 
 def _lineage(process: Process) -> Iterator[Process]:

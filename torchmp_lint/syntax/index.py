@@ -105,6 +105,8 @@ class FileIndex(NamedTuple):
     tables: tuple[Table, ...] = ()
     broken_cells: dict[str, str] = {}  # noqa: RUF012 - never changed
     """What is wrong with each cell of a notebook that is left out, by the cell's number."""
+    added_folders: tuple[str, ...] = ()
+    """Those that it puts on `sys.path`."""
 
     @property
     def shape(self) -> object:
@@ -118,7 +120,7 @@ EMPTY_INDEX = FileIndex({TOP_LEVEL: Definition("module", 1, 0, (), (), 0)})
 
 def decode_index(data: Any) -> FileIndex:
     """The index that was written as this JSON data."""
-    definitions, imports, variables, guarded, tables, broken_cells = _as_tuples(data)
+    definitions, imports, variables, guarded, tables, broken_cells, added_folders = _as_tuples(data)
     return FileIndex(
         {name: _decode_definition(_as_tuples(fields)) for name, fields in definitions.items()},
         tuple(Import(*fields) for fields in imports),
@@ -126,6 +128,7 @@ def decode_index(data: Any) -> FileIndex:
         guarded,
         tables,
         broken_cells,
+        added_folders,
     )
 
 

@@ -19,6 +19,7 @@ from torchmp_lint.syntax.index import (
 )
 from torchmp_lint.syntax.places import TOP_LEVEL
 from torchmp_lint.syntax.references import Assignment, Collector, dotted
+from torchmp_lint.syntax.search_path import added_folders
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -52,6 +53,7 @@ def index_of(source: SourceFile) -> FileIndex:
         indexer.guarded if "__main__" in source.text and _asks_if_main(tree) else None,
         tuple(indexer.tables) if is_exact else (),
         broken,
+        added_folders(tree) if "sys.path" in source.text else (),
     )
 
 

@@ -67,6 +67,8 @@ def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
             _narrow_by_check(m, test, outcome)
     else:
         _keep(m, test, lambda option: truth(option) in (outcome, None))
+        if not outcome:
+            hooks.assume_false.run(m, test)
         if option := _option(m, test):
             m.context = m.context._replace(tested=(*m.context.tested, (option, outcome)))
 

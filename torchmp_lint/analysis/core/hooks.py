@@ -108,6 +108,11 @@ def assume_equal(m: Machine, left: ir.Expr, right: ir.Expr) -> None:
 
 
 @Hook
+def assume_false(m: Machine, test: ir.Expr) -> None:
+    """A branch is taken on which this variable or attribute is false."""
+
+
+@Hook
 def stored_in_module(m: Machine, slot: Slot, value: Value) -> Value:
     """`value` as it stands once it is assigned to an attribute of an `nn.Module`."""
     return value

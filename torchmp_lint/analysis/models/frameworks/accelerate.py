@@ -59,7 +59,8 @@ def _prepare(m: Machine, accelerator: Instance, call: Call) -> Value:
 def _is_a_model(value: Value, name: str) -> bool:
     if known := instances(value):
         return all(each.is_module and each.kind not in WRAPPERS for each in known)
-    return suggests("model", name) and all(isinstance(each, (Unknown, Tensor)) for each in options(value))
+    is_named_so = suggests("model", name) and not suggests("serves_a_model", name)
+    return is_named_so and all(isinstance(each, (Unknown, Tensor)) for each in options(value))
 
 
 @method("accelerator", "unwrap_model")

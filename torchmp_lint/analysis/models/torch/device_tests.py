@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.values import MOVED, NONE, Instance
+from torchmp_lint.analysis.core.readings import peek
+from torchmp_lint.analysis.core.values import MOVED, NONE, ON_REPLICA, Instance, traits_of
 from torchmp_lint.analysis.models.torch.tensor_math import as_tensor
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
@@ -28,6 +29,14 @@ def _narrow_device(m: Machine, left: ir.Expr, right: ir.Expr) -> None:
             owner = m.evaluate(subject.base)
             if isinstance(owner, Instance) and (tensor := as_tensor(owner.cell.get(subject.name, NONE))):
                 m.store.write(owner, subject.name, replace(tensor, traits=tensor.traits | MOVED, stray=None))
+
+
+@hooks.assume_false.model
+def _narrow_to_cpu(m: Machine, test: ir.Expr) -> None:
+    """Where `x.is_cuda` is false for a pass's input, a tensor that was left on the CPU meets no GPU."""
+    asked = peek(m, test.base) if isinstance(test, ir.Attribute) and test.name == "is_cuda" else NONE
+    if m.context.forward and traits_of(asked) & ON_REPLICA:
+        m.context = m.context._replace(on_cpu=True)
 
 
 def _whose_device(node: ir.Expr) -> ir.Attribute | None:

@@ -186,6 +186,8 @@ def update_in_place(m: Machine, target: Value, operand: Value, site: Site) -> No
 def report_mix(m: Machine, site: Site, tensor: Tensor, others: Iterable[Value]) -> None:
     if tensor.traits & (OUTPUT | KEPT_ON_CPU) or not (m.context.forward and tensor.stray):
         return
+    if m.context.on_cpu:
+        return
     if tensor.size == 0:
         return  # an empty tensor only holds the place of one that is set later
     meets_gpu = any(other.device.may_be_cuda for other in map(as_tensor, others) if other)

@@ -101,7 +101,7 @@ def _those_with_a_module(m: Machine, model: Value, site: Site) -> Value:
     inner = [option for each in wrappers for option in options(each.cell.get("module", UNKNOWN))]
     unknown = [each for each in options(model) if isinstance(each, (Unknown, Tensor))]
     bare = [each for each in known if any(_is_made_alike(each, other) for other in inner)]
-    if unknown and not instances(join_all(inner)) and _is_optional(m, wrappers):
+    if unknown and not instances(join_all(inner)) and _is_optional(m, wrappers, site):
         bare += [each for each in unknown if not each.traits & FOREIGN]
     if bare:
         _note_bare(m, bare[0], wrappers, site)
@@ -120,9 +120,10 @@ def _is_made_alike(model: Instance, other: Value) -> bool:
     )
 
 
-def _is_optional(m: Machine, wrappers: list[Instance]) -> bool:
+def _is_optional(m: Machine, wrappers: list[Instance], site: Site) -> bool:
     """Whether the `if` that wraps has no other arm, in which a library may wrap in a way of its own."""
-    guards = surroundings.guards_on(m, wrappers[0].notes.route)
+    here = surroundings.guards_on(m, surroundings.route_to(m, site))
+    guards = wrapped_paths.deciding(m, wrappers[:1], here)
     return bool(guards) and all(
         isinstance(guard.statement, ir.If) and guard.outcome and not guard.statement.otherwise
         for guard in guards
