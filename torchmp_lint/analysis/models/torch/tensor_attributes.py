@@ -40,6 +40,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax.places import TOP_LEVEL
 
 _DESCRIPTIONS = frozenset({"shape", "ndim", "requires_grad", "is_cuda", "is_leaf", "layout", "size"})
 
@@ -94,6 +95,8 @@ def _device_of(m: Machine, base: Tensor | Unknown) -> Device:
     if isinstance(base, Tensor):
         if base.traits & FROM_INDEX or (m.context.serving and not base.traits & PARAMETER):
             return UNSEEN
+        if m.context.forward and not base.stray and base.origin.chunk != TOP_LEVEL:
+            return UNSEEN  # it was made or handed in on the way, and may be on the replica's own GPU
         return cuda.ONE_GPU if base.device.kind == "cuda" else base.device
     is_choice = suggests("settings", base.hint) and not base.traits & (ARRAY | FROM_INDEX | OPTIONAL)
     return CHOSEN if is_choice else UNSEEN
