@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from torchmp_lint import Settings, check
 from torchmp_lint.engine import workers
 
 
@@ -23,3 +24,20 @@ def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
         assert workers.count(64, worthwhile=100) == 61
+
+
+@pytest.mark.parametrize(("script", "expected"), [("torchmp-lint", 2), ("flake8", 0)])
+def test_our_own_command_shares_a_few_programs_out(project, lambda_script, monkeypatch, script, expected):
+    project({f"run{number}.py": lambda_script for number in range(6)})
+    counts, run = [], workers.run
+
+    def noted(job, databases, tasks, count, alone=0):
+        counts.append(count)
+        return run(job, databases, tasks, count, alone)
+
+    monkeypatch.setattr(workers, "run", noted)
+    monkeypatch.setattr(sys, "argv", [script])
+    result = check(["."], Settings(jobs=2, cache=False))
+    assert counts[-1] == expected
+    assert len(result.findings) == 6
+    assert result == check(["."], Settings(jobs=1, cache=False))

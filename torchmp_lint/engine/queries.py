@@ -85,8 +85,10 @@ def results_for(
     on_deep_stack(look_up)
     # A program often takes as long as dozens of other files, so each is a batch of its own, and goes first.
     programs = [task for task in missing if _has_program(databases[task[0]], task[1])]
-    missing = [*programs, *(task for task in missing if task not in programs)]
-    count = workers.count(jobs, len(missing) // FILES_PER_WORKER + len(programs) // _PROGRAMS_PER_WORKER)
+    missing = list(dict.fromkeys([*programs, *missing]))
+    # flake8 checks file after file, and a program that calls us should not fork for so little.
+    for_programs = len(programs) // _PROGRAMS_PER_WORKER if workers.is_our_command() else 0
+    count = workers.count(jobs, len(missing) // FILES_PER_WORKER + for_programs)
     if count > 1:
         # Imported once here, rather than once in each worker.
         import torchmp_lint.engine.running

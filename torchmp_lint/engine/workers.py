@@ -25,13 +25,13 @@ _MOST_ON_WINDOWS = 61
 def count(wanted: int | None, worthwhile: int) -> int:
     if wanted is None:
         # Without fork, workers import the caller's script, which may have no main guard.
-        wanted = (os.cpu_count() or 1) if _is_our_command() else 1
+        wanted = (os.cpu_count() or 1) if is_our_command() else 1
         if sys.platform == "linux":
             wanted = len(os.sched_getaffinity(0))
     return min(wanted, worthwhile, _MOST_ON_WINDOWS if sys.platform == "win32" else wanted)
 
 
-def _is_our_command() -> bool:
+def is_our_command() -> bool:
     """Whether this process is `torchmp-lint` or `python -m torchmp_lint`."""
     script = Path(sys.argv[0] if sys.argv else "")
     return script.stem == "torchmp-lint" or script.parts[-2:] == ("torchmp_lint", "__main__.py")

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import attribute, function, initialiser, method
 from torchmp_lint.analysis.core.values import (
@@ -127,6 +128,8 @@ def _layer(m: Machine, layer: Instance, call: Call) -> None:
     if device.may_be_cuda and layer.option("weights"):
         m.store.write(layer, DEVICE, device)
         cuda.use(m, call.site, "building a layer on the GPU")
+    if defines(layer.cls, "reset_parameters"):
+        m.invoke(layer, "reset_parameters", call.site)  # as torch's constructor does
 
 
 @attribute("layer", "weight bias")
