@@ -127,7 +127,8 @@ def _sides(m: Machine, choice: _Choice, then: Path, otherwise: Path) -> tuple[Pa
         second = _unwrapped_in(m.frame.function.node.body)
     if bool(first) == bool(second):
         return then, otherwise
-    here = surroundings.guards_on(m, surroundings.route_to(m, m.nowhere))
+    tested = next((node for node in walk(choice.test) if isinstance(node, ir.Name)), None)
+    here = surroundings.guards_on(m, surroundings.route_to(m, m.site(tested.at) if tested else m.nowhere))
     own = (m.frame.file, m.frame.chunk)
     # What wraps a model inside this very statement has not happened on its other side.
     earlier = [guard for guard in deciding(m, m.passes.wrappers, here) if guard[:2] != (own, choice.test)]
