@@ -56,7 +56,9 @@ class Database:
         """The files that the running analysis needed and could not read."""
         self._chosen_policy = chosen_policy
         self._reads: set[Read] = set()
-        self._memoised: dict[Hashable, tuple[Any, set[Read]]] = {}
+        self._memoised: dict[Hashable, tuple[Any, tuple[Read, ...]]] = {}
+        self._shared_reads: dict[Read, Read] = {}
+        """One copy of each, since resolving a library's imports reads the same folders a million times."""
         self._versions: dict[tuple[str, str], str] = {}
         self._effects: dict[str, dict[str, int]] = {}
         self._acting: dict[str, list[tuple[str, int]]] = {}
@@ -101,9 +103,9 @@ class Database:
         key = ask.__name__, arguments
         if key not in self._memoised:
             with self.recording() as reads:
-                self._memoised[key] = ask(*arguments), reads
-        answer, reads = self._memoised[key]
-        self._reads |= reads
+                self._memoised[key] = ask(*arguments), tuple(map(self._shared_reads.setdefault, reads, reads))
+        answer, needed = self._memoised[key]
+        self._reads.update(needed)
         return cast("Answer", answer)
 
     def remember(self, question: str, value: object, reads: Sealed) -> None:

@@ -17,7 +17,7 @@ from torchmp_lint.engine.outcomes import Met, outcomes
 from torchmp_lint.engine.results import EntryResult, FileResult, Place, StoredFinding
 from torchmp_lint.finding import Environment
 from torchmp_lint.project.plan import Entry
-from torchmp_lint.rules import Rule
+from torchmp_lint.rules import Rule, all_rules
 from torchmp_lint.rules.hazard import Hazard
 from torchmp_lint.syntax.places import CONFIG, NOWHERE, Site
 
@@ -62,6 +62,8 @@ def _analyse_entry(
         executed |= machine.log.executed
         facts |= program.facts
         evidence |= program.evidence
+        for rule in all_rules():
+            evidence.update(rule.profile.evidence(program) if rule.profile.evidence else {})
         notes.add(program, alike)
         is_whole = is_whole and all(skip.reason is not Reason.BUDGET for skip in program.skips)
         pin = machine.state.cell.get(START_METHOD)

@@ -80,8 +80,10 @@ class Knowledge:
         return self._found[name]
 
     def fact_of_base(self, name: str) -> Fact | None:
-        """The same for a base class, where any library's `DataLoader` is taken to derive from torch's."""
+        """The same for a base class, whose name may show that it derives from torch's loader or module."""
         library, last = name.partition(".")[0], name.rpartition(".")[2]
+        if suggests("has_many_models", library) and suggests("model_class", last) and not self.fact(name):
+            return self.fact("transformers.PreTrainedModel")
         is_loader = suggests("data_loader", last.replace("DataLoader", "Dataloader"))
         if self.fact(name) or not is_loader or suggests("threads", last):
             return self.fact(name)

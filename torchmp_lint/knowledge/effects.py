@@ -30,6 +30,8 @@ class Effect(IntFlag):
     READS_COMMAND_LINE = auto()
     PICKS_BY_NAME = auto()
     """It finds code from a string, so it may reach what nothing refers to."""
+    NEEDS_GROUP = auto()
+    """It makes a call that raises without a process group."""
 
 
 # Plain numbers, because the analysis tests these on every call and `IntFlag` is slow.

@@ -34,6 +34,8 @@ class Candidate(NamedTuple):
     is_in_test_suite: bool = False
     sets_loader_options: bool = False
     """Whether its file asks for workers or pinned memory anywhere."""
+    is_of_a_module: bool = False
+    """Whether it is a method of an `nn.Module` that other code is meant to call."""
 
 
 @dataclass
@@ -151,7 +153,10 @@ class EntryFinder:
             effects, features = self.effects.certain[where], definitions[chunk].features
             if effects & Effect.COLLECTIVE and self._is_branched_for(where):
                 features |= Feature.BRANCHES
-            yield Candidate(Entry(file, kind, name, chunk), effects, nodes[where].direct, features)
+            is_offered = kind == "method" and not own_name(chunk).startswith("_") and not is_called(chunk)
+            is_of_a_module = is_offered and nodes[DefId(file, owner_of(chunk))].direct & Effect.MAKES_MODULE
+            entry, direct = Entry(file, kind, name, chunk), nodes[where].direct
+            yield Candidate(entry, effects, direct, features, is_of_a_module=bool(is_of_a_module))
 
     def _inherited(self, file: str) -> Iterator[Candidate]:
         """A base's method that leads to a boundary, on each subclass that changes what it calls."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torchmp_lint.analysis.program import Program
     from torchmp_lint.rules.hazard import Hazard
+    from torchmp_lint.syntax.places import Site
 
 RULE_NAMES: dict[str, str] = {
     file[:6].upper(): file[7:-3].replace("_", "-")
@@ -52,6 +53,8 @@ class Profile:
     """It comes of state that a forked child inherits, so also of what a fork server has imported."""
     is_about_importing: bool = False
     """It comes of a child importing the script, which a notebook's child cannot do."""
+    evidence: Callable[[Program], Mapping[str, tuple[Site, str]]] | None = None
+    """Gives the facts that its hazards in other entries may need, each with a place and a note for it."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ without it, so the same program fails on one GPU.
 
 It is a warning if the condition that skips the group does not speak of ranks, GPUs or a launcher. So it is if
 only another program of the project makes a group, since code out of sight may do so here too. If none does,
-it is reported only with `--strict`. It is not reported when `is_initialized()`, the same condition, a flag,
-or anything else that may tell the two kinds of run apart guards the call, or when a framework may make the
-group.
+it is reported only with `--strict`. A module that no program is seen to call gets a warning if one of them
+can work without a group. It is not reported when `is_initialized()`, the same condition, a flag, or anything
+else that may tell the two kinds of run apart guards the call, or when a framework may make the group.
 """
 
 from __future__ import annotations
@@ -16,23 +16,38 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Process
-from torchmp_lint.analysis.core.rank_events import Joining, MissingGroup, Sign
-from torchmp_lint.analysis.core.values import BY_RANK, PerRank
+from torchmp_lint.analysis.core.rank_events import (
+    Joining,
+    MissingGroup,
+    ModuleNeedsGroup,
+    Sign,
+    WorkWithoutGroup,
+)
+from torchmp_lint.analysis.core.values import BY_RANK, TRUE, PerRank
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.guards import Guard, checks_before, guards_of, side_of
 from torchmp_lint.rules.hazard import Hazard, Note
+from torchmp_lint.syntax.places import Site
 
 _ERROR = "Default process group has not been initialized"
 SYMPTOM = f"ValueError: {_ERROR}, please make sure to call init_process_group."
 REPAIR = "guard the call with `if dist.is_initialized():`, or make a group of one rank on that path too"
-PROFILE = Profile(errors=(_ERROR,))
 _ASKS_FOR_GROUP = ("is_initialized", "is_available")
 
 
 def check(program: Program) -> Iterator[Hazard]:
+    for first in program.events(ModuleNeedsGroup)[:1]:
+        yield Hazard(
+            first.site,
+            f"`{first.name}` needs a process group, and this module does not ask whether there is one",
+            outcome="would fail in a run without a group",
+            severity="warning",
+            needs=(WorkWithoutGroup.FACT,),
+            error=f"ValueError: {_ERROR}",
+        )
     needs = program.events(MissingGroup)
     if not needs or program.fell_back_to_cpu:
         return
@@ -41,7 +56,7 @@ def check(program: Program) -> Iterator[Hazard]:
     if not joinings and program.may_hide(Effect.COLLECTIVE):
         return
     for process in dict.fromkeys(need.process for need in needs if need.process.kind != "worker"):
-        if any(each.process in _lineage(process) for each in program.signals(Sign.MAY_JOIN)):
+        if _may_join_unseen(program, process, joinings):
             continue
         own = (need for need in needs if need.process is process)
         need = next((need for need in own if _is_met(program, need, joinings)), None)
@@ -63,6 +78,32 @@ def check(program: Program) -> Iterator[Hazard]:
         )
 
 
+def _evidence(program: Program) -> dict[str, tuple[Site, str]]:
+    """Whether the program makes a group for some runs, and gets to work without one in others."""
+    work = [] if program.fell_back_to_cpu else program.events(WorkWithoutGroup)
+    made = [each for each in program.events(Joining) if not each.is_inferred] if work else []
+    joinings = {each: list(guards_of(program, each)) for each in made}
+    is_meant = any(_is_about_ranks(guard) and not _asks(guard) for way in joinings.values() for guard in way)
+    if is_meant and any(
+        not _may_join_unseen(program, each.process, joinings) and _is_met(program, each, joinings)
+        for each in work
+    ):
+        return {WorkWithoutGroup.FACT: (made[0].site, "a program makes the group here, but not in every run")}
+    return {}
+
+
+PROFILE = Profile(errors=(_ERROR,), evidence=_evidence)
+
+
+def _may_join_unseen(program: Program, process: Process, joinings: dict[Joining, list[Guard]]) -> bool:
+    """A program that makes the group itself hardly leaves that to some `setup` as well."""
+    has_its_own = any(not each.is_inferred and not any(map(_asks, way)) for each, way in joinings.items())
+    return any(
+        each.process in _lineage(process) and (each.subject == TRUE or not has_its_own)
+        for each in program.signals(Sign.MAY_JOIN)
+    )
+
+
 def _is_about_ranks(guard: Guard) -> bool:
     return guard.mentions("about_ranks") or bool(guard.decision.reading.traits & BY_RANK)
 
@@ -81,6 +122,8 @@ def _is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[G
     parting = {guard.decision for guards in joinings.values() for guard in guards} if need.is_sure else ()
     guards = []
     for guard in guards_of(program, need):
+        if _says_one_process(guard) and any(joinings.values()):
+            continue
         is_open = (guard.decision in parting and not _asks(guard)) or _most_lead_there(program, guard, need)
         if not is_open and _may_protect(program, guard):
             return False
@@ -94,6 +137,12 @@ def _is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[G
     if any(guard.mentions("has_ranks") or guard.mentions("rank_count") for guard in checks):
         return False
     return all(names.isdisjoint(guard.decision.reading.names) for guard in (*guards, *checks))
+
+
+def _says_one_process(guard: Guard) -> bool:
+    """As in the `else` of `if distributed:`, which is just where a group is missing."""
+    means_ranks = guard.decision.reading.means_ranks
+    return None not in (means_ranks, guard.side) and means_ranks != (guard.side == 0) and not _asks(guard)
 
 
 def _concerns_joining(check: Guard, ways: list[list[Guard]]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from functools import cached_property
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -14,6 +14,9 @@ from torchmp_lint.syntax.comments import without_comments
 from torchmp_lint.syntax.index import FileIndex
 from torchmp_lint.syntax.limits import check_limits
 from torchmp_lint.syntax.places import Span, own_name, owner_of
+
+_FILES_KEPT_AS_LINES = 64
+"""Lines take three times the memory of their text, which adds up in a large library."""
 
 
 class Chunk(NamedTuple):
@@ -70,9 +73,8 @@ class ParsedFile:
     def locate(self, name: str, span: Span) -> Location:
         line, column, end_line, end_column = span
         line, end_line = (self.chunk(name).lines[number - 1] for number in (line, end_line))
-        return self.source.location(
-            line, column + self._form_feeds(line), end_line, end_column + self._form_feeds(end_line)
-        )
+        shift, end_shift = (_form_feeds(self.source.lines[number - 1]) for number in (line, end_line))
+        return self.source.location(line, column + shift, end_line, end_column + end_shift)
 
     def stored_blocks(self) -> dict[str, Any]:
         """What to give as `stored` another time."""
@@ -101,7 +103,7 @@ class ParsedFile:
         return block
 
     def _cut(self, name: str) -> Chunk:
-        definitions, source_lines = self.index.definitions, self._lines
+        definitions, source_lines = self.index.definitions, _code_lines(self)
         definition = definitions[name]
         rows = [(definition.first_line, "if 1:")] if name and self._indent(definition.first_line) else []
 
@@ -121,27 +123,29 @@ class ParsedFile:
         return Chunk(text, [number for number, _ in rows], digest)
 
     def _indent(self, number: int) -> str:
-        line = self._lines[number - 1]
+        line = _code_lines(self)[number - 1]
         return line[: len(line) - len(line.lstrip())]
 
-    def _form_feeds(self, number: int) -> int:
-        """How much of a line's start Python ignores: all up to the last form feed in its indentation."""
-        line = self.source.lines[number - 1]
-        return line.rfind("\f", 0, len(line) - len(line.lstrip())) + 1
 
-    @cached_property
-    def _lines(self) -> list[str]:
-        """The file's lines without broken cells, the contents of data tables, and leading form feeds."""
-        lines = list(self.source.lines)
-        for cell in self.source.cells:
-            if str(cell.number) in self.index.broken_cells:
-                rows = slice(cell.header_line - 1, cell.first_line - 1 + len(cell.lines))
-                lines[rows] = [""] * len(lines[rows])
-        for table in sorted(self.index.tables, reverse=True):
-            _empty_table(lines, *table)
-        if "\f" in self.source.text:
-            lines = [line[self._form_feeds(number) :] for number, line in enumerate(lines, 1)]
-        return lines
+@lru_cache(maxsize=_FILES_KEPT_AS_LINES)
+def _code_lines(parsed: ParsedFile) -> list[str]:
+    """A file's lines without broken cells, the contents of data tables, and leading form feeds."""
+    source, index = parsed.source, parsed.index
+    lines = source.text.split("\n")[:-1]
+    for cell in source.cells:
+        if str(cell.number) in index.broken_cells:
+            rows = slice(cell.header_line - 1, cell.first_line - 1 + len(cell.lines))
+            lines[rows] = [""] * len(lines[rows])
+    for table in sorted(index.tables, reverse=True):
+        _empty_table(lines, *table)
+    if "\f" in source.text:
+        lines = [line[_form_feeds(original) :] for line, original in zip(lines, source.lines, strict=True)]
+    return lines
+
+
+def _form_feeds(line: str) -> int:
+    """How much of a line's start Python ignores: all up to the last form feed in its indentation."""
+    return line.rfind("\f", 0, len(line) - len(line.lstrip())) + 1
 
 
 def _is_filler(line: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
@@ -89,7 +90,7 @@ class Collector:
                 result[reference] = None
             elif rest:
                 result.update(dict.fromkeys(f".{name}" for name in rest.split(".")))
-        return tuple(result)
+        return tuple(map(sys.intern, result))
 
     def is_local(self, name: str) -> bool:
         return name in self.bound and name not in self.declared_global

@@ -70,7 +70,7 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
         if name == "__match_args__" and base.is_record:
             return m.new_tuple(site, *map(Const, dict.fromkeys(base.fields)))
         found = find(base, name)
-        return _bound(m, found, base, site) if found else Unknown(name)
+        return _bound(m, found, base, site) if found else hooks.inherited_by_class.run(m, base, name)
     if isinstance(base, Super):
         cls = base.receiver.cls if isinstance(base.receiver, Instance) else base.receiver
         found = find(cls, name, base.after) if isinstance(cls, Class) else None

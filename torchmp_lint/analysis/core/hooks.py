@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar
 
 from torchmp_lint.analysis.core.values import (
     UNKNOWN,
+    Class,
     Config,
     Container,
     Function,
@@ -63,6 +64,12 @@ def method_of_config(m: Machine, config: Config, call: Call) -> Value | None:
 def method_of_other(m: Machine, receiver: Value, call: Call) -> Value:
     """Here and below, "other" is a tensor, a device or an unknown value."""
     return UNKNOWN
+
+
+@Hook
+def inherited_by_class(m: Machine, cls: Class, name: str) -> Value:
+    """What a class of the project has from a library's base, under a name that it does not define."""
+    return Unknown(name)
 
 
 @Hook

@@ -146,10 +146,24 @@ class MissingGroup(Event):
     """Whether no path has made one."""
 
 
+@dataclass(eq=False)
+class WorkWithoutGroup(MissingGroup):
+    """A loader is built on such a path. It needs no group, but shows that the program goes on there."""
+
+    FACT = "works without a process group"
+
+
+@dataclass(eq=False)
+class ModuleNeedsGroup(Event):
+    """A module that no program is seen to call needs the group, and nothing asks whether there is one."""
+
+    name: str
+
+
 class Sign(Enum):
     """More kinds of `Signal`."""
 
-    MAY_JOIN = auto()  # a library may make the process group
+    MAY_JOIN = auto()  # a library may make the process group; the subject says whether that is likely
     GOES_ON_ALONE = auto()  # making the group may fail, and a handler then lowers a flag
     RANKS_DIFFER = auto()  # the rank picks among data, or seeds a generator
     DRAWS_APART = auto()  # from an unseeded generator; while fetching, from that of the library in the text

@@ -20,6 +20,7 @@ class Guard(NamedTuple):
     test: ir.Expr
     outcome: bool
     statement: ir.If | ir.Conditional | None = None
+    is_assertion: bool = False
 
     @property
     def meaning(self) -> tuple[object, bool]:
@@ -81,7 +82,7 @@ def within(site: Site, around: Nesting) -> Iterator[Guard]:
                 if isinstance(statement, ir.If) and leaves(statement.body) != leaves(statement.otherwise):
                     yield Guard(chunk, statement.test, leaves(statement.otherwise), statement)
                 elif isinstance(statement, ir.Evaluate) and _is_an_assertion(statement.value):
-                    yield Guard(chunk, statement.value, True)
+                    yield Guard(chunk, statement.value, True, is_assertion=True)
 
 
 def leaves(block: object) -> bool:

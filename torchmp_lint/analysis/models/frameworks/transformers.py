@@ -11,7 +11,7 @@ from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import ALL_RANKS
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import IS_FIRST_RANK
-from torchmp_lint.analysis.core.registry import initialiser, keep_arguments, method
+from torchmp_lint.analysis.core.registry import finisher, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
     FALSE,
     NONE,
@@ -31,6 +31,8 @@ _FOR_RANKS = ("deepspeed", "fsdp", "ddp_backend", "local_rank", "parallelism_con
 _FORWARDING = ("deepspeed", "fsdp")
 """Options whose wrappers hand attributes on to the model."""
 _STEPS = ("training_step", "compute_loss", "prediction_step")
+_LOOPS = ("evaluation_loop", "prediction_loop")
+"""These wrap the model for themselves."""
 
 
 @initialiser("hf_trainer hf_arguments")
@@ -45,35 +47,57 @@ def _is_first_rank(m: Machine, trainer: Instance, call: Call) -> Value:
     return IS_FIRST_RANK
 
 
-def _take_model(m: Machine, trainer: Instance, settings: Mapping[Hashable, Value], *, is_known: bool) -> None:
+def _settings(trainer: Instance) -> Mapping[Hashable, Value]:
+    given = trainer.cell.get("args")
+    return given.cell if isinstance(given, Instance) else {}
+
+
+def _may_set(trainer: Instance, options: tuple[str, ...]) -> bool:
+    return any(truth(_settings(trainer).get(name, FALSE)) is not False for name in options)
+
+
+def _is_on_cpu(trainer: Instance) -> bool:
+    return any(truth(_settings(trainer).get(name, FALSE)) for name in ("use_cpu", "no_cuda"))
+
+
+def _take_model(m: Machine, trainer: Instance, *, is_known: bool) -> None:
     """Started by plain `python` on several GPUs, the trainer wraps its model in `DataParallel`."""
     model = trainer.cell.get("model", UNKNOWN)
-    on_cpu = any(truth(settings.get(name, FALSE)) for name in ("use_cpu", "no_cuda"))
-    hand_to_framework(model, uses_gpu=not on_cpu)
-    is_launched = any(truth(settings.get(name, FALSE)) is not False for name in _FOR_RANKS)
-    if instances(model) and not on_cpu and not is_launched:
+    hand_to_framework(model, uses_gpu=not _is_on_cpu(trainer))
+    if instances(model) and not _is_on_cpu(trainer) and not _may_set(trainer, _FOR_RANKS):
         wrappers.replicate(m, model, trainer.site, is_sure=is_known)
-    if not on_cpu and not any(truth(settings.get(name, FALSE)) is not False for name in _FORWARDING):
-        _call_steps(m, trainer, model, "DistributedDataParallel" if is_launched else "DataParallel")
+    _call_steps(m, trainer)
 
 
-def _call_steps(m: Machine, trainer: Instance, model: Value, wrapper: str) -> None:
+def _as_wrapped(m: Machine, trainer: Instance, model: Value) -> Value:
+    if _is_on_cpu(trainer) or _may_set(trainer, _FORWARDING):
+        return model
+    wrapper = "DistributedDataParallel" if _may_set(trainer, _FOR_RANKS) else "DataParallel"
+    return wrappers.perhaps_wrapped(m, model, f"torch.nn.{wrapper}", trainer.site)
+
+
+@method("hf_trainer", "_wrap_model")
+def _wrap_model(m: Machine, trainer: Instance, call: Call) -> Value:
+    return _as_wrapped(m, trainer, call.first)
+
+
+@finisher("hf_trainer")
+def _call_steps(m: Machine, trainer: Instance) -> None:
     """The steps that a subclass overrides are handed the wrapper, while `self.model` stays bare."""
-    for step in _STEPS:
+    for step in (*_STEPS, *_LOOPS):
         if defines(trainer.cls, step) and m.first_time("step", trainer, step):
-            given = wrappers.perhaps_wrapped(m, model, f"torch.nn.{wrapper}", trainer.site)
-            m.aside(partial(m.call_method, trainer, step, Call.from_outside(trainer.site, given)))
+            given = [_as_wrapped(m, trainer, trainer.cell.get("model", UNKNOWN))] if step in _STEPS else []
+            m.aside(partial(m.call_method, trainer, step, Call.from_outside(trainer.site, *given)))
 
 
 @method("hf_trainer", "train evaluate predict get_train_dataloader")
 def _hugging_face_run(m: Machine, trainer: Instance, call: Call) -> Value:
-    given = trainer.cell.get("args", NONE)
-    settings = given.cell if isinstance(given, Instance) else {}
+    given, settings = trainer.cell.get("args", NONE), _settings(trainer)
     is_known = given == NONE or (
         isinstance(given, Instance) and given.kind == "hf_arguments" and not given.notes.open
     )
     if call.name != "get_train_dataloader":
-        _take_model(m, trainer, settings, is_known=is_known)
+        _take_model(m, trainer, is_known=is_known)
         if trainer.notes.ready:
             collectives.emit(m, call.site, f"the trainer's `{call.name}`")
     if call.name == "train" and defines(trainer.cls, "get_train_dataloader"):

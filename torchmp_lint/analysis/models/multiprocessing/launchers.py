@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from torchmp_lint.analysis.core import guards
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action, BadLaunch
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.rank_events import Reading
 from torchmp_lint.analysis.core.ranks import RANK
 from torchmp_lint.analysis.core.registry import function, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
@@ -16,6 +20,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Const,
     Dictionary,
+    External,
     Function,
     Instance,
     Items,
@@ -52,17 +57,30 @@ def _launch(m: Machine, fact: Fact, call: Call) -> Value:
         _check_signature(m, target, args, inner, _variable_given_as_args(call))
     if count == 1 and fact.options.get("inline_when_single"):
         return m.call(target, inner)
-    launcher = m.new_instance(site, fact, daemon=arguments.get("daemon", NONE))
-    boundary = boundary_of(launcher, "launcher", f"`{fact.short_name}`", count)
-    choice = children.chosen_method(arguments.get(fact.options.get("method_from", "")), site) or own_method(
-        m, launcher
-    )
-    started = children.start(m, boundary, site, choice, {"fn": target, "args": args})
-    started.targets.append(target)
-    children.run_in_child(m, started, lambda: m.call(target, inner))
-    if truth(arguments.get("join", TRUE)):
-        m.signal(site, Action.JOIN, launcher)
-    return launcher
+
+    def in_child() -> Value:
+        if fact.options.get("joins_group"):
+            m.call(External("torch.distributed.init_process_group"), Call(site))
+        return m.call(target, inner)
+
+    def start() -> Value:
+        launcher = m.new_instance(site, fact, daemon=arguments.get("daemon", NONE))
+        boundary = boundary_of(launcher, "launcher", f"`{fact.short_name}`", count)
+        chosen = children.chosen_method(arguments.get(fact.options.get("method_from", "")), site)
+        started = children.start(
+            m, boundary, site, chosen or own_method(m, launcher), {"fn": target, "args": args}
+        )
+        started.targets.append(target)
+        children.run_in_child(m, started, in_child)
+        if truth(arguments.get("join", TRUE)):
+            m.signal(site, Action.JOIN, launcher)
+        return launcher
+
+    if count is None and fact.options.get("joins_group") and fact.options.get("inline_when_single"):
+        # A run on one GPU has no group and no wrapper, so it may fail in ways of its own.
+        several = Reading(frozenset({"world_size"}), means_ranks=True)
+        return guards.follow(m, "test", (start, partial(m.call, target, inner)), several) or UNKNOWN
+    return start()
 
 
 @initialiser("elastic_launch")

@@ -30,6 +30,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     options,
 )
+from torchmp_lint.analysis.models.ranks.groups import note_work
 from torchmp_lint.analysis.models.ranks.watching import (
     Proceed,
     follows_all,
@@ -116,6 +117,7 @@ def _is_seeded(m: Machine, library: str) -> bool | None:
 def _build(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     loader = proceed()
     m.signal(call.site, Sign.LOADER_BUILT, loader)
+    note_work(m, call.site)
     return loader
 
 

@@ -9,7 +9,7 @@ from torchmp_lint.analysis.core.constants import across_traits
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
 from torchmp_lint.analysis.core.marking import with_traits
-from torchmp_lint.analysis.core.rank_events import Joining, MissingGroup, Sign
+from torchmp_lint.analysis.core.rank_events import Joining, MissingGroup, Sign, WorkWithoutGroup
 from torchmp_lint.analysis.core.ranks import RANK
 from torchmp_lint.analysis.core.values import (
     BY_RANK,
@@ -35,7 +35,6 @@ from torchmp_lint.analysis.models.ranks.watching import (
     arguments_of,
     follows_all,
     is_rank,
-    kind_of,
     ledger,
     name_of,
     set_state,
@@ -43,6 +42,7 @@ from torchmp_lint.analysis.models.ranks.watching import (
 )
 from torchmp_lint.analysis.models.torch.collectives import is_world
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax.places import Site
 
 _ALONE = Const("alone")
 """In a group of one, or with a rank that cannot be told from other numbers."""
@@ -114,6 +114,11 @@ def note_need(m: Machine, subject: Value, call: Call) -> None:
         m.emit(MissingGroup(call.site, name_of(subject, call), is_sure=len(state) == 1))
 
 
+def note_work(m: Machine, site: Site) -> None:
+    if FALSE in (state := options(m.state.cell.get(GROUP, FALSE))):
+        m.emit(WorkWithoutGroup(site, "", is_sure=len(state) == 1))
+
+
 def note_wrapper(m: Machine, subject: Value, call: Call) -> None:
     """Where a library may have made the group, a wrapper shows that it has."""
     note_need(m, subject, call)
@@ -138,19 +143,22 @@ def _build_sampler(m: Machine, subject: Value, call: Call, proceed: Proceed) -> 
 
 @follows_all
 def _note_other_makers(m: Machine, subject: Value, call: Call, result: Value) -> Value:
-    if isinstance(subject, External):
-        library, kind = subject.name.partition(".")[0], kind_of(m, subject)
-        is_unknown = not kind and not m.knowledge.is_core(library)
-        may_join = suggests("makes_groups", library) or suggests("makes_groups", subject.name)
-        may_join = may_join or (is_unknown and _may_set_ranks_up(subject.name))
-        may_join = may_join or (kind == "launcher" and not m.knowledge.is_core(library))
-    else:
-        may_join = isinstance(subject, Unknown) and _may_set_ranks_up(call.name or subject.hint)
-    if may_join and m.first_time(_MAY_JOIN, m.context.process):
-        m.first_time(_MAY_JOIN)
-        m.signal(call.site, Sign.MAY_JOIN)
+    name, is_likely = (call.name or subject.hint) if isinstance(subject, Unknown) else "", False
+    if isinstance(subject, External) and not m.knowledge.is_core(library := subject.name.partition(".")[0]):
+        fact = m.knowledge.fact(subject.name)
+        name = "" if fact else subject.name
+        is_launcher = fact is not None and fact.kind == "launcher" and not fact.options.get("joins_group")
+        is_likely = is_launcher or suggests("makes_groups", library)
+    is_likely = is_likely or (isinstance(subject, External) and suggests("makes_groups", subject.name))
+    if is_likely or (name and _may_set_ranks_up(name)):
+        is_likely = is_likely or (suggests("sets_up", name) and suggests("of_groups", name))
+        if m.first_time(_MAY_JOIN, m.context.process, is_likely):
+            m.first_time(_MAY_JOIN)
+            m.signal(call.site, Sign.MAY_JOIN, TRUE if is_likely else FALSE)
     return result
 
 
 def _may_set_ranks_up(name: str) -> bool:
-    return suggests("sets_ranks_up", name) and not (name.startswith("_") or suggests("sets_others_up", name))
+    if not suggests("sets_ranks_up", name) or name.startswith("_"):
+        return False
+    return not any(suggests("sets_others_up", part) for part in name.split("."))

@@ -27,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     options,
 )
+from torchmp_lint.analysis.models.ranks import lone_modules
 from torchmp_lint.analysis.models.torch import code_shapes
 from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax.places import Site
@@ -76,6 +77,7 @@ def _collective(m: Machine, fact: Fact, call: Call) -> Value:
     is_local = is_local or truth(arguments.get("use_collectives", TRUE)) is not True
     if not call.open and not is_local and is_world(arguments):
         emit(m, call.site, fact.short_name)
+        lone_modules.note_need(m, fact, call)
     if isinstance(filled := call.first, Sequence) and "object" in fact.name:
         m.store.write(filled, ITEMS, ANYTHING)
     return UNKNOWN

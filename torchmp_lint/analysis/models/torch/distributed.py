@@ -20,6 +20,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     some_of,
 )
+from torchmp_lint.analysis.models.ranks import lone_modules
 from torchmp_lint.knowledge import Fact
 
 IN_ORDER, SHUFFLED = Unknown("<sequential sampler>"), Unknown("<random sampler>")
@@ -34,11 +35,16 @@ def _join(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("rank")
 def _rank(m: Machine, fact: Fact, call: Call) -> Value:
-    return RANK if call.values else RANK_AMONG_MACHINES
+    if call.values:
+        return RANK
+    lone_modules.note_need(m, fact, call)
+    return RANK_AMONG_MACHINES
 
 
 @function("needs_group")
 def _ask_the_group(m: Machine, fact: Fact, call: Call) -> Value:
+    if not call.values:
+        lone_modules.note_need(m, fact, call)
     return UNKNOWN
 
 

@@ -51,7 +51,7 @@ def is_for_good(m: Machine, loader: Instance, source: tuple[Site, ...], step: St
         guard
         for site, around in zip(inside, nestings, strict=True)
         for guard in surroundings.within(site, around)
-        if not (isinstance(statement, ir.While) and guard.test is statement.test)
+        if not (guard.is_assertion or (isinstance(statement, ir.While) and guard.test is statement.test))
     ]
     if not all(_is_a_switch(guard.test) for guard in guards):
         return False

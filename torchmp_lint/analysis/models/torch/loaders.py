@@ -42,6 +42,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.models.torch import batches, cuda, datasets, rival_loaders
 from torchmp_lint.analysis.processes import children
 from torchmp_lint.analysis.processes.pickling import contents
+from torchmp_lint.source.file import is_notebook_name
 from torchmp_lint.syntax.places import Site
 
 _SENT_TO_WORKERS = ("dataset", "collate_fn", "worker_init_fn")
@@ -77,6 +78,10 @@ def _loader(m: Machine, loader: Instance, call: Call) -> None:
     loader.notes.ready = True
     if (call.open or call.extra) and "num_workers" not in loader.cell:
         m.store.write(loader, "num_workers", Unknown("num_workers"))
+    if hosts := loader.option("no_workers_on"):
+        platform = m.host.platform
+        if platform in hosts or (is_notebook_name(m.entry.file) and f"{platform} notebook" in hosts):
+            m.store.write(loader, "num_workers", Const(0))
     rival_loaders.note_rivals(m, loader)
     if may(loader, "shuffle"):
         _measure(m, loader, call.site)

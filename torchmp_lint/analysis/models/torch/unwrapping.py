@@ -125,9 +125,16 @@ def _is_optional(m: Machine, wrappers: list[Instance], site: Site) -> bool:
     here = surroundings.guards_on(m, surroundings.route_to(m, site))
     guards = wrapped_paths.deciding(m, wrappers[:1], here)
     return bool(guards) and all(
-        isinstance(guard.statement, ir.If) and guard.outcome and not guard.statement.otherwise
+        isinstance(guard.statement, ir.If)
+        and not guard.statement.otherwise
+        and (guard.outcome or _returns_a_variable(guard.statement.body))
         for guard in guards
     )
+
+
+def _returns_a_variable(block: ir.Block) -> bool:
+    """As in `if world_size == 1: return model`."""
+    return len(block) == 1 and isinstance(block[0], ir.Jump) and isinstance(block[0].value, ir.Name)
 
 
 def _note_bare(m: Machine, model: Value, wrappers: list[Instance], site: Site) -> None:

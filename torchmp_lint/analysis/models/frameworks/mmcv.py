@@ -1,0 +1,66 @@
+"""mmcv's runners, which iterate the loaders and call the model's steps and the program's hooks."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.registry import initialiser, method
+from torchmp_lint.analysis.core.values import (
+    NONE,
+    TRUE,
+    UNKNOWN,
+    Dictionary,
+    Instance,
+    Value,
+    instances,
+    join_all,
+    options,
+)
+from torchmp_lint.analysis.models.torch import loaders
+from torchmp_lint.analysis.models.torch.wrapped_paths import WRAPPERS
+
+_STAGES = (
+    "before_run",
+    *(
+        f"{when}_{what}"
+        for when in ("before", "after")
+        for what in ("epoch", "train_epoch", "iter", "train_iter")
+    ),
+    "after_run",
+)
+
+
+@initialiser("mmcv_runner")
+def _set_up(m: Machine, runner: Instance, call: Call) -> None:
+    given = call.named(runner.fact)
+    if isinstance(defaults := given.pop("default_args", None), Dictionary):
+        given |= {str(key.value): value for key, value in containers.entries(defaults)}
+    for name, value in given.items():
+        m.store.write(runner, name, value)
+
+
+@method("mmcv_runner", "register_hook")
+def _add_hook(m: Machine, runner: Instance, call: Call) -> Value:
+    # Each is called under the conditions of this call, which say in which runs it exists.
+    for hook in instances(call.first):
+        for stage in _STAGES:
+            if defines(hook.cls, stage):
+                m.aside(partial(m.invoke, hook, stage, call.site, runner))
+    return NONE
+
+
+@method("mmcv_runner", "run")
+def _run(m: Machine, runner: Instance, call: Call) -> Value:
+    site, model = call.site, runner.cell.get("model", UNKNOWN)
+    loaders.consume(m, call.first, site)
+    if (processor := runner.cell.get("batch_processor", NONE)) != NONE:
+        m.call(processor, Call(site, model, UNKNOWN, keywords={"train_mode": TRUE}))
+        return NONE
+    inner = [each.cell.get("module", UNKNOWN) for each in instances(model, *WRAPPERS)]
+    for each in options(join_all([model, *inner])):
+        if isinstance(each, Instance) and defines(each.cls, "train_step") and each.kind not in WRAPPERS:
+            m.aside(partial(m.invoke, each, "train_step", site, UNKNOWN, UNKNOWN))
+    return NONE
