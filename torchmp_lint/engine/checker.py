@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchmp_lint.engine import cache, queries, workers
+from torchmp_lint.engine import cache, garbage, queries
 from torchmp_lint.engine.boundary_reports import coverage, entry_reports
 from torchmp_lint.engine.config import resolve_settings
 from torchmp_lint.engine.database import Database, taught
@@ -71,7 +71,7 @@ class Checker:
         self._memos: dict[str, Memo] = {}
         self._unchanged: dict[tuple[Path, Settings], Database] = {}
 
-    @workers.collecting_by_hand()
+    @garbage.collecting_by_hand()
     def check(
         self,
         paths: Iterable[str | Path],
@@ -105,7 +105,7 @@ class Checker:
             last.save(result, [each.tree for each in databases])
         return result
 
-    @workers.collecting_by_hand()
+    @garbage.collecting_by_hand()
     def check_text(self, path: Path, text: str, settings: Settings) -> CheckResult:
         """The findings that concern `path` when it holds `text`. Their own line's `noqa` is not applied.
 
@@ -125,7 +125,7 @@ class Checker:
                 self._unchanged[root, settings] = database
         return self._check_file(database, file, own_noqa=False)
 
-    @workers.collecting_by_hand()
+    @garbage.collecting_by_hand()
     def boundaries(
         self, paths: Iterable[str | Path], settings: Settings | None = None
     ) -> tuple[list[EntryReport], list[FileProblem]]:

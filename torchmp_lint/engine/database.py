@@ -122,6 +122,12 @@ class Database:
         if any(self.version(kind, subject) != version for kind, subject, _, version, _ in reads):
             self.tree.distrust()
 
+    def release(self) -> None:
+        """Free what only the analysis needs, for other projects to use. It is made again on demand."""
+        self.files.release()
+        self._memoised.clear()
+        self._shared_reads.clear()
+
     def seal(self, reads: set[Read]) -> Sealed:
         return seal(self, reads)
 

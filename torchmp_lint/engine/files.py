@@ -157,6 +157,11 @@ class Files:
                 self._save(file, state.digest, parsed.index, parsed.stored_blocks())
                 parsed.grew = False
 
+    def release(self) -> None:
+        self.save_lowered()
+        self._contents.parsed.clear()
+        self._contents.latest.clear()
+
     def rows(self) -> cache.Rows:
         """The states to store: those of the files on disk that were looked at."""
         kept = {file: self._stored[file] for file in self.tree.overlays if file in self._stored}

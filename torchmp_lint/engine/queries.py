@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
@@ -93,6 +94,7 @@ def results_for(
         # Imported once here, rather than once in each worker.
         import torchmp_lint.engine.running
         import torchmp_lint.syntax.parse  # noqa: F401
+    left = Counter(number for number, _ in missing)
     for done, ((number, file), (result, reads)) in enumerate(
         workers.run(_analyse, databases, missing, count, alone=len(programs)), 1
     ):
@@ -101,6 +103,9 @@ def results_for(
             databases[number].revisit(reads)
         if not result.failures:
             databases[number].remember(file, result, reads)
+        left[number] -= 1
+        if not left[number] and len(databases) > 1:
+            on_deep_stack(databases[number].release)
         if progress:
             progress(done, len(missing))
     return results

@@ -9,6 +9,7 @@ from torchmp_lint.analysis.core.events import Reason
 from torchmp_lint.analysis.core.process_state import START_METHOD
 from torchmp_lint.analysis.core.values import Mark
 from torchmp_lint.analysis.runner import Runner
+from torchmp_lint.engine import garbage
 from torchmp_lint.engine.boundary_notes import BoundaryNotes
 from torchmp_lint.engine.database import Database
 from torchmp_lint.engine.environments import consequence, environments
@@ -33,6 +34,7 @@ def analyse_file(database: Database, file: str) -> FileResult:
     for entry in database.entries(file):
         if (file, entry.chunk) in covered and not entry.is_program:
             continue
+        garbage.collect_if_due()
         try:
             outcome, executed = _analyse_entry(database, runner, entry)
         except Exception as error:

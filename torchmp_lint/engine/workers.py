@@ -6,11 +6,11 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from torchmp_lint.engine import garbage
 from torchmp_lint.engine.database import Database
 from torchmp_lint.engine.deep_stack import on_deep_stack
 
@@ -18,7 +18,6 @@ Result = TypeVar("Result")
 Task = tuple[int, str]
 """A database's number, and one of its files."""
 _BATCH = 12
-_GARBAGE_ALLOWED = 500_000
 _MOST_ON_WINDOWS = 61
 
 
@@ -56,21 +55,8 @@ def run(
     _save_lowered(databases, list(left))
 
 
-@contextmanager
-def collecting_by_hand() -> Iterator[None]:
-    """Automatic collection halves the speed of libcst and of JSON, and keeps walking what will stay."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _run_one(job: Callable[[Database, str], Result], databases: Sequence[Database], task: Task) -> Result:
-    if gc.get_count()[0] > _GARBAGE_ALLOWED:
-        gc.collect(0)
+    garbage.collect_if_due()
     return on_deep_stack(partial(job, databases[task[0]], task[1]))
 
 

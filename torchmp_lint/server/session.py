@@ -8,7 +8,7 @@ from functools import partial
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from torchmp_lint.engine.workers import collecting_by_hand
+from torchmp_lint.engine.garbage import collecting_by_hand
 from torchmp_lint.server.buffers import Snapshot
 from torchmp_lint.server.projects import Home, OpenProject, by_home
 from torchmp_lint.settings import Settings

@@ -50,6 +50,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    all_traits,
     constant,
     held,
     join_all,
@@ -122,7 +123,7 @@ def across_ranks(compute: Callable[..., Value], *values: Value) -> Value | None:
         for split, value in zip(splits, values, strict=True)
     ]
     first, other = (compute(*side) for side in zip(*sides, strict=True))
-    traits = traits_of(Union(values))
+    traits = all_traits(values)
     names_a_gpu = text_ends(other)[0] in ("cuda:", "cuda:1")
     traits &= ACROSS_RANKS | GLOBAL_RANK * names_a_gpu
     if isinstance(first, Const) or isinstance(other, Const):
@@ -148,7 +149,7 @@ def across_traits(*values: Value) -> int:
 
 
 def _undecided(*values: Value) -> Value:
-    traits = traits_of(Union(values)) & ACROSS_RANKS
+    traits = all_traits(values) & ACROSS_RANKS
     return Unknown(traits=SMALL | traits) if traits else NUMBER
 
 
@@ -312,7 +313,7 @@ def template_ends(template: str, field: str, *filled_in: Value) -> Value:
 def _text(prefix: str, suffix: str, parts: list[Value], across: int) -> Value:
     if prefix == "cuda:" and any(part == REPLICA or traits_of(part) & LENGTH for part in parts):
         return Const("cuda")  # the number comes from a tensor, so the device follows it
-    traits = traits_of(Union(tuple(parts))) & INHERITED & ~ACROSS_RANKS
+    traits = all_traits(parts) & INHERITED & ~ACROSS_RANKS
     if (prefix.startswith("cuda") or not traits) and (prefix or suffix):
         return Text(prefix, suffix, across)
     return Unknown(traits=SMALL | traits | across)

@@ -256,8 +256,15 @@ def _import_local(m: Machine, node: ir.Import, target: Target, site: Site) -> Va
         isinstance(bound, Lazy) and module is not m.frame.module and not isinstance(bound.value, Unknown)
     )
     if (bound is None or is_pending) and not is_reexport and (submodule := _submodule(m, module, name)):
-        return load(m, submodule, site)
+        return _as_bound_in(m, module, name, load(m, submodule, site))
     return bound or Deferred(m, lambda m, name: module_attribute(m, module, name, site), name, "")
+
+
+def _as_bound_in(m: Machine, package: Module, name: str, submodule: Module) -> Value:
+    """After a package's `from .launch import *`, its `launch` is that file's function and not the file."""
+    imports = m.code.index(package.file).imports if package.stars and name in submodule.cell else ()
+    is_starred = any(each.name == "*" and each.module.rpartition(".")[2] == name for each in imports)
+    return submodule.cell[name] if is_starred and _is_public(submodule, name) else submodule
 
 
 def _import_external(m: Machine, node: ir.Import) -> Value:

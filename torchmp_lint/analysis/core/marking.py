@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import is_
 
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
     NEVER,
     Container,
+    Heap,
     Instance,
     Items,
     PerRank,
@@ -20,26 +22,41 @@ from torchmp_lint.analysis.core.values import (
     options,
 )
 
+_DEPTH = 3
+
 
 def with_traits(value: Value, added: int, removed: int = 0) -> Value:
-    if isinstance(value, Union):
-        return join_all(with_traits(option, added, removed) for option in value.options)
-    if isinstance(value, Items):
-        return replace(value, values=tuple(with_traits(each, added, removed) for each in value.values))
+    """The same object if nothing changes."""
+    if isinstance(value, (Union, Items)):
+        old = value.options if isinstance(value, Union) else value.values
+        new = tuple([with_traits(each, added, removed) for each in old])
+        if all(map(is_, new, old)):
+            return value
+        return join_all(new) if isinstance(value, Union) else replace(value, values=new)
     if value is NEVER or not isinstance(value, (Unknown, Tensor, Text, PerRank)):
         return value
     traits = value.traits & ~removed | added
     return value if traits == value.traits else replace(value, traits=traits)
 
 
-def marked(m: Machine, value: Value, traits: int, since: int, depth: int = 3) -> Value:
+def marked(m: Machine, value: Value, traits: int, since: int) -> Value:
     """`value` with these traits, as is all that it holds in containers and records made after `since`."""
-    for holder in options(value) if depth else ():
-        is_record = isinstance(holder, Instance) and holder.kind in ("", "namespace")
-        if isinstance(holder, (Container, Instance)) and holder.born > since:
-            for key, part in list(holder.cell.items()) if is_record or isinstance(holder, Container) else ():
-                for inner in part.values if isinstance(part, Items) else (part,):
-                    marked(m, inner, traits, since, depth - 1)
-                if (new := with_traits(part, traits)) != part:
+    level, seen = [value], set[Value]()
+    for _ in range(_DEPTH):
+        holders = [each for held in level for each in options(held) if _is_open(each, since)]
+        level = []
+        for holder in holders:
+            if holder in seen or not isinstance(holder, Heap):
+                continue
+            seen.add(holder)
+            for key, part in list(holder.cell.items()):
+                level += part.values if isinstance(part, Items) else (part,)
+                if (new := with_traits(part, traits)) is not part:
                     m.store.write(holder, key, new)
     return with_traits(value, traits)
+
+
+def _is_open(value: Value, since: int) -> bool:
+    if isinstance(value, Instance):
+        return value.born > since and value.kind in ("", "namespace")
+    return isinstance(value, Container) and value.born > since

@@ -28,6 +28,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    all_traits,
     held_traits,
     join_all,
     options,
@@ -136,7 +137,7 @@ def _absence(value: Value) -> int:
     """
     deciding = SMALL if NONE in options(value) else SMALL | COLLATED
     sources = (each for each in options(value) if traits_of(each) & deciding and not traits_of(each) & OUTPUT)
-    return traits_of(Union(tuple(sources))) & LABELS
+    return all_traits(sources) & LABELS
 
 
 def _emptiness(m: Machine, test: ir.Expr, series: ir.Expr | None = None) -> int:

@@ -141,6 +141,8 @@ class Member:
 @dataclass(unsafe_hash=True, slots=True, repr=False)
 class Union(Value):
     options: tuple[Value, ...]
+    known_traits: int | None = field(default=None, init=False, compare=False)
+    """Those of all its options, once `traits_of` has been asked."""
 
     @property
     def trace(self) -> Trace | None:  # type: ignore[override]
@@ -256,6 +258,7 @@ class Items(Value):
     exact: bool = True
     length: int | None = None
     endless: bool = False
+    _element: Value | None = field(default=None, init=False, compare=False)
 
     @property
     def count(self) -> int | None:
@@ -263,7 +266,9 @@ class Items(Value):
 
     @property
     def element(self) -> Value:
-        return join_all(self.values)
+        if self._element is None:
+            self._element = join_all(self.values)
+        return self._element
 
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)
@@ -452,15 +457,27 @@ def options(value: Value) -> tuple[Value, ...]:
 
 
 _WITH_TRAITS = frozenset({Unknown, Tensor, Text, PerRank})
+_HOLDERS = frozenset({Items, SliceValue, Container, Sequence, Dictionary, Config})
+_PLAIN = frozenset({Const, Unset, Unknown, Tensor})
 
 
 def traits_of(value: Value) -> int:
     if type(value) in _WITH_TRAITS:
         return value.traits  # type: ignore[attr-defined, no-any-return]
+    if type(value) is not Union:
+        return 0
+    if value.known_traits is None:
+        value.known_traits = all_traits(value.options)
+    return value.known_traits
+
+
+def all_traits(values: Iterable[Value]) -> int:
     traits = 0
-    if isinstance(value, Union):
-        for option in value.options:
-            traits |= traits_of(option)
+    for value in values:
+        if type(value) in _WITH_TRAITS:
+            traits |= value.traits  # type: ignore[attr-defined]
+        elif type(value) is Union:
+            traits |= traits_of(value)
     return traits
 
 
@@ -470,8 +487,10 @@ def held(value: Value) -> list[Value]:
     level, seen = [value], set[Value]()
     for depth in range(_HELD_DEPTH, -1, -1):
         inner: list[Value] = []
-        for option in (option for each in level for option in options(each)):
-            found.append(option)
+        start = len(found)
+        for each in level:
+            found += options(each)
+        for option in [each for each in found[start:] if type(each) in _HOLDERS]:
             if isinstance(option, (Items, SliceValue)):
                 inner += option.values if isinstance(option, Items) else option.bounds
             elif type(option) is Config and depth < _HELD_DEPTH:
@@ -491,7 +510,7 @@ def held_traits(*values: Value) -> int:
     traits = 0
     for value in values:
         is_plain = type(value) in _WITH_TRAITS or type(value) is Const
-        traits |= traits_of(value if is_plain else Union(tuple(held(value))))
+        traits |= traits_of(value) if is_plain else all_traits(held(value))
     return traits
 
 
@@ -571,9 +590,11 @@ def _thinned(values: Iterable[Value]) -> dict[Value, None]:
     """Keep one of each sort of plain value, so that unions stay small and objects keep their place."""
     kept: dict[Hashable, Value] = {}
     for value in values:
+        if type(value) not in _PLAIN:
+            kept[value] = value
+            continue
         if (
             isinstance(value, Const)
-            and not isinstance(value, Setting)
             and value not in (NONE, DELETED)
             and not str(value.value).startswith("cuda")
         ):

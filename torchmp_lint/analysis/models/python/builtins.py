@@ -34,9 +34,9 @@ from torchmp_lint.analysis.core.values import (
     Sequence,
     SliceValue,
     Text,
-    Union,
     Unknown,
     Value,
+    all_traits,
     constant,
     has_tensor,
     instances,
@@ -119,7 +119,7 @@ def _range(m: Machine, call: Call) -> Value:
     count = len(range(*bounds)) if 0 < len(bounds) == len(call.args) <= 3 and bounds[2:] != [0] else None
     if any(suggests("categories", getattr(bound, "hint", "")) for bound in call.args):
         count = _SOME_CATEGORIES
-    is_measured = traits_of(Union(call.args)) & LENGTH
+    is_measured = all_traits(call.args) & LENGTH
     return m.new_sequence(call.site, some_of([NUMBER if is_measured else COUNTER], count), "range")
 
 

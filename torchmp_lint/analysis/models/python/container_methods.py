@@ -30,15 +30,14 @@ from torchmp_lint.analysis.core.values import (
     Key,
     Sequence,
     Text,
-    Union,
     Unknown,
     Value,
+    all_traits,
     constant,
     join,
     join_all,
     options,
     some_of,
-    traits_of,
 )
 from torchmp_lint.analysis.models.torch import placement
 
@@ -111,7 +110,7 @@ def _of_text(text: Value, call: Call) -> Value:
     ):
         return as_flag(True)
     sort = STRINGS if call.name in ("split", "splitlines") else SMALL
-    return Unknown(traits=traits_of(Union(call.args)) & INHERITED | sort)
+    return Unknown(traits=all_traits(call.args) & INHERITED | sort)
 
 
 def _of_sequence(m: Machine, sequence: Sequence, call: Call) -> Value:

@@ -24,9 +24,9 @@ from torchmp_lint.analysis.core.values import (
     Sequence,
     SliceValue,
     Text,
-    Union,
     Unknown,
     Value,
+    all_traits,
     constant,
     instances,
     options,
@@ -70,7 +70,7 @@ def _open(m: Machine, handle: Instance, call: Call) -> None:
 
 @function("memory_file")
 def _memory_file(m: Machine, fact: Fact, call: Call) -> Value:
-    return Unknown(_IN_MEMORY, traits_of(Union(call.args)) & INHERITED)
+    return Unknown(_IN_MEMORY, all_traits(call.args) & INHERITED)
 
 
 @method("resource", "*")
@@ -100,7 +100,7 @@ def _operate(m: Machine, handle: Instance, call: Call) -> Value:
         return derived
     if name == "__iter__":
         return m.new_sequence(call.site, some_of([Unknown(traits=ARRAY)]), "iterator")
-    return Unknown(traits=ARRAY | traits_of(Union(call.args)) & INHERITED)
+    return Unknown(traits=ARRAY | all_traits(call.args) & INHERITED)
 
 
 @initialiser("rng")

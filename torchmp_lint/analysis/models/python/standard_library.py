@@ -23,9 +23,9 @@ from torchmp_lint.analysis.core.values import (
     Container,
     Instance,
     Items,
-    Union,
     Unknown,
     Value,
+    all_traits,
     join_all,
     options,
     some_of,
@@ -38,12 +38,12 @@ from torchmp_lint.knowledge import Fact
 
 @function("inert")
 def _inert(m: Machine, fact: Fact, call: Call) -> Value:
-    return Unknown(traits=traits_of(Union(call.args)) & INHERITED)
+    return Unknown(traits=all_traits(call.args) & INHERITED)
 
 
 @function("array")
 def _array(m: Machine, fact: Fact, call: Call) -> Value:
-    given = traits_of(Union(call.args))
+    given = all_traits(call.args)
     sort = (
         given & ARRAY or SMALL * all(isinstance(v, Const) or traits_of(v) & SMALL > 0 for v in call.args)
         if fact.options.get("elementwise")

@@ -23,9 +23,9 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Sequence,
     Tensor,
-    Union,
     Unknown,
     Value,
+    all_traits,
     instances,
     integer,
     options,
@@ -43,9 +43,7 @@ _LOADER_OPTIONS = ("pin_memory", "worker_init_fn", "persistent_workers")
 
 @hooks.call_unknown.model
 def call(m: Machine, callee: Value, call: Call) -> Value:
-    traits = traits_of(Union(tuple(call.values))) & INHERITED | traits_of(callee) & (
-        INHERITED | ARRAY | SMALL | FOREIGN
-    )
+    traits = all_traits(call.values) & INHERITED | traits_of(callee) & (INHERITED | ARRAY | SMALL | FOREIGN)
     if call.name == "run_in_executor" and instances(call.first, "executor", "thread_pool"):
         return m.call_method(call.first, "submit", call.with_args(*call.args[1:]))
     if call.name == "run_in_executor" and len(call.args) > 1 and call.first == NONE:

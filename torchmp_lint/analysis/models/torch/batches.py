@@ -101,7 +101,9 @@ class _Shared(Trace):
         if step.kind in ("method", "attribute"):
             return view if step.name in (_VIEWS if step.kind == "method" else ("data", "T")) else None
         if step.kind == "argument":
-            return view if step.name in ("asarray", "as_tensor", "Variable") else None
+            # These copy a list, which is what a program's own `collate_fn` may have left.
+            is_shared = _collates(self.loader) or self._holds_tensors(value)
+            return view if is_shared and step.name in ("asarray", "as_tensor", "Variable") else None
         if step.kind not in ("item", "element"):
             return None
         keys = containers.stored(step.other).values if isinstance(step.other, Sequence) else (step.other,)
@@ -120,9 +122,7 @@ class _Shared(Trace):
     def _holds_tensors(self, value: Value) -> bool:
         name = getattr(options(value)[0], "hint", "")
         is_named = suggests("batch_tensor", name) and not suggests("batch_text", name)
-        is_collated = (
-            self.loader.cell.get("collate_fn", NONE) == NONE and self.loader.cell.get("batch_size") != NONE
-        )
+        is_collated = _collates(self.loader)
 
         def is_tensor(part: Value, depth: int) -> bool:
             if isinstance(part, Container):
@@ -135,6 +135,11 @@ class _Shared(Trace):
             return is_collated and isinstance(constant(part), (int, float))
 
         return all(is_tensor(option, 0) for option in options(self.sample))
+
+
+def _collates(loader: Instance) -> bool:
+    """Whether it turns samples into tensors in torch's own way."""
+    return loader.cell.get("collate_fn", NONE) == NONE and loader.cell.get("batch_size") != NONE
 
 
 def _is_position(key: Value) -> bool:

@@ -36,9 +36,9 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Sequence,
     Tensor,
-    Union,
     Unknown,
     Value,
+    all_traits,
     has_tensor,
     integer,
     options,
@@ -87,9 +87,7 @@ def _from_distribution(m: Machine, distribution: Instance, call: Call) -> Value:
 @function("factory")
 def _make(m: Machine, fact: Fact, call: Call) -> Value:
     takes, source = fact.options["takes"], as_tensor(call.first)
-    traits = (
-        traits_of(Union(tuple(call.args))) & (RANDOM | FROM_INDEX | FROM_INPUT) if takes != "shape" else 0
-    )
+    traits = all_traits(call.args) & (RANDOM | FROM_INDEX | FROM_INPUT) if takes != "shape" else 0
     if fact.options.get("random"):
         traits |= RANDOM
         resources.note_draw(m, call)

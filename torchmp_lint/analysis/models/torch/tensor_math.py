@@ -39,9 +39,9 @@ from torchmp_lint.analysis.core.values import (
     SliceValue,
     Slot,
     Tensor,
-    Union,
     Unknown,
     Value,
+    all_traits,
     constant,
     has_tensor,
     options,
@@ -123,7 +123,7 @@ def combine(
     unknowns = [
         value for value in operands if not has_tensor(value) and not isinstance(value, (Const, External))
     ]
-    traits = traits_of(Union((*tensors, *unknowns)))
+    traits = all_traits((*tensors, *unknowns))
     device = cuda.worst([tensor.device for tensor in tensors])
     if device.may_be_cuda:
         cuda.use(m, site, "computing with a CUDA tensor")
@@ -231,7 +231,5 @@ def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
     if dropped < len(keys) or (len(keys) > 1 and UNKNOWN in keys) or (ndim or 0) < 0:
         ndim = SOME_DIMENSIONS if dropped < len(keys) else None
     grad = NON_LEAF if tensor.traits & (NEEDS_GRAD | NON_LEAF) and grad_enabled(m) else 0
-    traits = (
-        tensor.traits & (INHERITED | MOVED | MAYBE_MODULE) | traits_of(Union(keys)) & INHERITED & ~ON_REPLICA
-    )
+    traits = tensor.traits & (INHERITED | MOVED | MAYBE_MODULE) | all_traits(keys) & INHERITED & ~ON_REPLICA
     return replace(tensor, origin=site, traits=traits | VIEW | grad, ndim=ndim, size=None)
