@@ -28,6 +28,12 @@ def test_a_lost_boundary_is_counted_and_explained_but_is_no_finding(project, cli
     assert "2 boundaries, reached from 1 entry.\n1 could not be followed" in tree
 
 
+def test_an_unknown_dataset_inside_a_subset_is_lost_too(project, cli):
+    subset = HALF_KNOWN.replace("plugins.load()", "torch.utils.data.Subset(plugins.load(), [0])")
+    project({"a.py": f"import torch\n{subset}"})
+    assert "lost track: dataset.dataset is unknown" in cli("boundaries").out
+
+
 def test_the_json_form(project, cli):
     root = project({"a.py": HALF_KNOWN})
     (entry,) = json.loads(cli("boundaries", "--output-format", "json").out)

@@ -115,7 +115,8 @@ def _why_lost(parcel: Parcel) -> str:
         return f"{route} comes from a call that was not followed"
     # A library's own transforms are unknown values too, and hold nothing of the project's.
     is_given_transform = value.traits & FOREIGN and suggests("transform", route.rpartition(".")[2])
-    if route in _CODE_ROUTES or is_given_transform:
+    is_wrapped_dataset = all(part.partition("[")[0] in ("dataset", "datasets") for part in route.split("."))
+    if route in _CODE_ROUTES or is_given_transform or is_wrapped_dataset:
         return f"{route} is unknown" + (": its caller is out of sight" if value.traits & FOREIGN else "")
     return ""
 

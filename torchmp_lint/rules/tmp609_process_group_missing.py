@@ -133,7 +133,8 @@ def _is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[G
     if not (need.is_sure or _can_be_skipped(ways) or _goes_on_alone(program, need)):
         return False
     names = {name for way in ways for guard in way for name in guard.decision.reading.names}
-    checks = [each for each in checks_before(program, need) if not _concerns_joining(each, ways)]
+    earlier_checks = (each for each in checks_before(program, need) if not _concerns_joining(each, ways))
+    checks = [each for each in earlier_checks if not _lets_one_process_by(each)]
     if any(guard.mentions("has_ranks") or guard.mentions("rank_count") for guard in checks):
         return False
     return all(names.isdisjoint(guard.decision.reading.names) for guard in (*guards, *checks))
@@ -143,6 +144,17 @@ def _says_one_process(guard: Guard) -> bool:
     """As in the `else` of `if distributed:`, which is just where a group is missing."""
     means_ranks = guard.decision.reading.means_ranks
     return None not in (means_ranks, guard.side) and means_ranks != (guard.side == 0) and not _asks(guard)
+
+
+def _lets_one_process_by(check: Guard) -> bool:
+    """One process divides any batch, and passes a check that is made only for several."""
+    return check.decision.reading.is_remainder or _says_one_process(check) or _asks_for_the_package(check)
+
+
+def _asks_for_the_package(guard: Guard) -> bool:
+    """`dist.is_available()` only says that torch was built with it."""
+    names = guard.decision.reading.names
+    return "is_available" in names and names <= {"is_available", "dist", "distributed"}
 
 
 def _concerns_joining(check: Guard, ways: list[list[Guard]]) -> bool:
@@ -203,8 +215,7 @@ def _may_protect(program: Program, guard: Guard) -> bool:
     if isinstance(condition := decision.condition, PerRank) and guard.side is not None:
         answers, wanted = (program.truth(condition.first), program.truth(condition.other)), guard.side == 0
         if answers == (wanted, wanted) and "is_available" in reading.names:
-            # This only says that torch was built with the package.
-            return not reading.names <= {"is_available", "dist", "distributed"}
+            return not _asks_for_the_package(guard)
         if answers == (wanted, not wanted) and not reading.is_flag:
             # A run without a group acts as rank 0, so a test for rank 0 lets it through.
             return not all(suggests("rank", name) for name in reading.names)

@@ -27,6 +27,8 @@ class Reading(NamedTuple):
     """Whether it reads what was worked out elsewhere, from something that is no longer known."""
     means_ranks: bool | None = None
     """The outcome which says that there are several ranks, if that is all that it asks."""
+    is_remainder: bool = False
+    """Whether it asks if one number divides another."""
 
 
 @dataclass(eq=False)

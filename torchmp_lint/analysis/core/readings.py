@@ -52,6 +52,7 @@ def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
         any(map(_is_flag, (condition, *values))),
         any(map(_is_computed, values)) and not _is_periodic(test),
         _means_ranks(test),
+        _is_periodic(test),
     )
 
 

@@ -72,7 +72,11 @@ def _module(m: Machine, name: Value, package: object, site: Site) -> Value:
     parent, dot, start = prefix.rpartition(".")
     if not dot:
         return _matching(m, None, Text(start, suffix)) if start or suffix else SomeModule(None)
-    if target := imports.resolve(m, parent + dot * (not parent.strip(".")), None):
+    # A plain folder such as `datasets` is not taken for that name alone, since a library has it too.
+    beside = posixpath.join(posixpath.dirname(m.entry.file), parent.replace(".", "/"))
+    if target := imports.resolve(m, parent + dot * (not parent.strip(".")), None) or m.code.modules.at(
+        beside
+    ):
         return _matching(m, target, Text(start, suffix))
     return UNKNOWN
 

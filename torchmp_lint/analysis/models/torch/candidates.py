@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchmp_lint.analysis.core import by_name
+from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Start
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
@@ -14,9 +15,11 @@ from torchmp_lint.analysis.core.values import (
     Class,
     Const,
     Instance,
+    Sequence,
     Unknown,
     Value,
     instances,
+    join_all,
     options,
 )
 from torchmp_lint.analysis.models.torch import loaders
@@ -29,10 +32,31 @@ def blind_start(m: Machine) -> Start | None:
     for event in m.log.events:
         if isinstance(event, Start) and event.boundary.kind == "loader" and event.process.kind != "reimport":
             dataset = event.boundary.subject.cell.get("dataset", NONE) if event.boundary.subject else NONE
-            is_unknown = any(isinstance(option, Unknown) for option in options(dataset))
-            if event.method and is_unknown and not any(each.cls for each in instances(dataset)):
+            sources = _sources(dataset, set())
+            is_unknown = any(isinstance(each, Unknown) for each in sources)
+            if (
+                event.method
+                and is_unknown
+                and not any(isinstance(each, Instance) and each.cls for each in sources)
+            ):
                 return event
     return None
+
+
+def _sources(dataset: Value, seen: set[Value]) -> list[Value]:
+    """What a dataset may be, or what it takes its samples from if it is a `Subset` or the like."""
+    found: list[Value] = []
+    for each in options(dataset):
+        if each in seen:
+            continue
+        seen.add(each)
+        cell = each.cell if isinstance(each, Instance) and not each.cls else {}
+        if inner := cell.get("dataset") or cell.get("datasets"):
+            parts = (stored(part).element if isinstance(part, Sequence) else part for part in options(inner))
+            found += _sources(join_all(parts), seen)
+        else:
+            found.append(each)
+    return found
 
 
 def try_each(m: Machine, start: Start) -> Iterator[Instance]:
