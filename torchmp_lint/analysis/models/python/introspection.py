@@ -7,6 +7,7 @@ from torchmp_lint.analysis.core.constants import as_flag
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
+    BUFFER,
     DELETED,
     EMPTY,
     INHERITED,
@@ -14,6 +15,7 @@ from torchmp_lint.analysis.core.values import (
     NONE,
     NUMBER,
     OTHERS,
+    PARAMETER,
     TRUE,
     UNKNOWN,
     Bound,
@@ -31,6 +33,7 @@ from torchmp_lint.analysis.core.values import (
     SomeModule,
     Super,
     Tensor,
+    Text,
     Unknown,
     Value,
     constant,
@@ -83,6 +86,8 @@ def _getattr(m: Machine, call: Call) -> Value:
         name = constant(key)
         if not isinstance(name, str) and any(isinstance(o, (Module, SomeModule)) for o in options(owner)):
             found.append(by_name.any_member(m, owner, key, call.site))
+        elif isinstance(owner, Instance) and _pattern(key) in owner.cell:
+            found.append(m.attribute(owner, _pattern(key), call.site))
         elif not isinstance(name, str):
             found += by_name.methods_that_fit(m, owner, key, call.site)
             others = owner.cell.get(OTHERS) if isinstance(owner, Instance) else None
@@ -115,13 +120,21 @@ def _setattr(m: Machine, call: Call) -> Value:
         for module in instances(value):
             module.registered = module.registered or instance.is_module
         if instance.is_module and isinstance(value, Tensor):
-            instance.notes.parameter_origins |= {value.origin}
+            if (pattern := _pattern(call.get(1))) and not value.traits & (PARAMETER | BUFFER):
+                m.set_attribute(instance, pattern, value, call.site, call.site)
+            else:
+                instance.notes.parameter_origins |= {value.origin}
             value = UNKNOWN
         others = instance.cell.get(OTHERS, EMPTY)
         m.store.write(
             instance, OTHERS, some_of([*(others.values if isinstance(others, Items) else ()), value])
         )
     return NONE
+
+
+def _pattern(name: Value | None) -> str:
+    """One name for all the attributes that `f"table_{level}"` may mean."""
+    return f"{name.prefix}*{name.suffix}" if isinstance(name, Text) else ""
 
 
 @builtin("hasattr")

@@ -29,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     integer,
     options,
+    some_of,
     traits_of,
 )
 from torchmp_lint.analysis.models.multiprocessing import managers
@@ -51,6 +52,8 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
     if isinstance(callee, External) and _is_a_loader(callee.name, call):
         # Libraries wrap `DataLoader` and keep its options.
         return m.call(External("torch.utils.data.DataLoader"), call.with_args(*call.args[:1]))
+    if isinstance(callee, External) and (wrapped := _around_a_dataset(m, callee.name, call)):
+        return wrapped
     if call.name == "register":
         managers.note_registration(m, call)
     elif call.name == "set_epoch":
@@ -116,6 +119,20 @@ def _is_a_loader(name: str, call: Call) -> bool:
     return is_torchs or not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
 
 
+def _around_a_dataset(m: Machine, name: str, call: Call) -> Value | None:
+    """A library's `Subset`, `random_split` or the like keeps the dataset that it is given."""
+    given, last = call.get(0, "dataset"), name.rpartition(".")[2]
+    if given is None or not instances(given, "dataset"):
+        return None
+    is_split = suggests("splits_a_dataset", last)
+    if not (is_split or (last[:1].isupper() and suggests("wraps_a_dataset", last))):
+        return None
+    kept = {key: value for key, value in call.keywords.items() if suggests("transform", key)}
+    wrapper = unknown_dataset(m, call.site, {**kept, "dataset": given})
+    wrapper.notes.given = ("dataset",)
+    return m.new_sequence(call.site, some_of([wrapper])) if is_split else wrapper
+
+
 @hooks.initialise_unknown_base.model
 def _derived_from_a_loader(m: Machine, instance: Instance, call: Call) -> None:
     if instance.cls and any(_is_a_loader(base, call) for base in instance.cls.library_bases):
@@ -144,8 +161,8 @@ def holds_code(value: Value) -> bool:
     return any(isinstance(option, (Function, Instance)) for option in options(value))
 
 
-def unknown_dataset(m: Machine, site: Site, transforms: dict[str, Value]) -> Instance:
+def unknown_dataset(m: Machine, site: Site, parts: dict[str, Value]) -> Instance:
     """Whatever takes a transform keeps it, and applies it to each item."""
-    dataset = m.new_instance(site, Fact("dataset", "unknown.dataset"), **transforms)
+    dataset = m.new_instance(site, Fact("dataset", "unknown.dataset"), **parts)
     dataset.notes.used = True
     return dataset
