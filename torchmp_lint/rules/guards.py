@@ -22,6 +22,12 @@ class Guard(NamedTuple):
     def mentions(self, meaning: str) -> bool:
         return any(suggests(meaning, name) for name in self.decision.reading.names)
 
+    @property
+    def means_one_process(self) -> bool:
+        """As the `else` of `if distributed:` does."""
+        means_ranks = self.decision.reading.means_ranks
+        return None not in (means_ranks, self.side) and means_ranks != (self.side == 0)
+
 
 class _Way(NamedTuple):
     orders: range

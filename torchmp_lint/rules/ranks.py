@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core.events import ALL_RANKS, OTHER_RANK, Collective, Event
+from torchmp_lint.analysis.core.events import ALL_RANKS, OTHER_RANK, Collective, Event, Start
 from torchmp_lint.analysis.core.rank_events import Joining, Load, Save, Use
 from torchmp_lint.analysis.core.values import (
     BY_RANK,
@@ -38,12 +38,20 @@ def is_reached_by_several(program: Program, event: Event, ranks: int = ALL_RANKS
     shared = [guard for each in joinings for guard in guards_of(program, each)]
     if shared and all(each.is_inferred for each in joinings) and isinstance(event, (Save, Load)):
         return False  # a tool may share its set-up with the trainer, and never run as several ranks
+    if any(guard.means_one_process and _spawns_otherwise(program, guard) for guard in shared):
+        return False
     deciding = {name for guard in shared for name in guard.decision.reading.names}
     return not any(
         _may_pick_ranks(program, guard, deciding)
         for guard in guards_of(program, event)
         if guard not in shared
     )
+
+
+def _spawns_otherwise(program: Program, guard: Guard) -> bool:
+    """In `spawn(main) if gpus > 1 else main(0)`, the plain call is the run on one GPU."""
+    starts = (each for each in program.events(Start) if each.boundary.kind == "launcher")
+    return any(side_of(guard.decision, each) not in (None, guard.side) for each in starts)
 
 
 def _have_others_left(program: Program, event: Event) -> bool:
@@ -71,7 +79,7 @@ def _may_pick_ranks(program: Program, guard: Guard, deciding: set[str]) -> bool:
             # The run itself has kept track of a rank whose answer is known.
             return program.truth(condition.other) is None
     if reading.means_ranks is not None and guard.side is not None:
-        return reading.means_ranks != (guard.side == 0)
+        return guard.means_one_process
     is_lost = reading.traits & BY_RANK or reading.traits & (FOREIGN | OPTIONAL) == OPTIONAL
     is_about_wrapper = not reading.names.isdisjoint(("isinstance", "hasattr"))
     is_named = guard.mentions("picks_ranks") or (guard.mentions("about_ranks") and not is_about_wrapper)

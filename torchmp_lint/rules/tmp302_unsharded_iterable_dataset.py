@@ -45,7 +45,7 @@ def check(program: Program) -> Iterator[Hazard]:
             for s in program.signals(Action.STREAMED, process=worker)
             for dataset in instances(s.subject)
         ]
-        if any(dataset.option("shards") for dataset in streams):
+        if any(map(_base_may_shard, streams)):
             continue
         for dataset in streams:
             if dataset.cls and isinstance(body := program.find(dataset.cls, "__iter__"), Function):
@@ -56,6 +56,12 @@ def check(program: Program) -> Iterator[Hazard]:
                     [boundary_note(start.boundary)],
                     outcome="repeats its data without an error",
                 )
+
+
+def _base_may_shard(dataset: Instance) -> bool:
+    cls = dataset.cls
+    is_a_librarys = cls and cls.library_bases and cls.has_unknown_base and not dataset.fact
+    return bool(dataset.option("shards") or is_a_librarys)
 
 
 def _may_differ(program: Program, worker: Process, loader: Instance) -> bool:

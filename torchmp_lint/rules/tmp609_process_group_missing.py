@@ -51,7 +51,7 @@ def check(program: Program) -> Iterator[Hazard]:
     needs = program.events(MissingGroup)
     if not needs or program.fell_back_to_cpu:
         return
-    joinings = {each: list(guards_of(program, each)) for each in program.events(Joining)}
+    joinings = _joinings(program)
     # Code that was skipped may make the group, unless the place that does is in sight.
     if not joinings and program.may_hide(Effect.COLLECTIVE):
         return
@@ -81,18 +81,28 @@ def check(program: Program) -> Iterator[Hazard]:
 def _evidence(program: Program) -> dict[str, tuple[Site, str]]:
     """Whether the program makes a group for some runs, and gets to work without one in others."""
     work = [] if program.fell_back_to_cpu else program.events(WorkWithoutGroup)
-    made = [each for each in program.events(Joining) if not each.is_inferred] if work else []
-    joinings = {each: list(guards_of(program, each)) for each in made}
+    joinings = _joinings(program) if work else {}
+    made = [each for each in joinings if not each.is_inferred]
     is_meant = any(_is_about_ranks(guard) and not _asks(guard) for way in joinings.values() for guard in way)
-    if is_meant and any(
-        not _may_join_unseen(program, each.process, joinings) and _is_met(program, each, joinings)
-        for each in work
+    if (
+        made
+        and is_meant
+        and any(
+            not _may_join_unseen(program, each.process, joinings) and _is_met(program, each, joinings)
+            for each in work
+        )
     ):
         return {WorkWithoutGroup.FACT: (made[0].site, "a program makes the group here, but not in every run")}
     return {}
 
 
 PROFILE = Profile(errors=(_ERROR,), evidence=_evidence)
+
+
+def _joinings(program: Program) -> dict[Joining, list[Guard]]:
+    """The places that make the group, with what guards each. A wrapper stands in only if none is in sight."""
+    seen = [each for each in program.events(Joining) if not each.is_inferred]
+    return {each: list(guards_of(program, each)) for each in seen or program.events(Joining)}
 
 
 def _may_join_unseen(program: Program, process: Process, joinings: dict[Joining, list[Guard]]) -> bool:
@@ -141,9 +151,8 @@ def _is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[G
 
 
 def _says_one_process(guard: Guard) -> bool:
-    """As in the `else` of `if distributed:`, which is just where a group is missing."""
-    means_ranks = guard.decision.reading.means_ranks
-    return None not in (means_ranks, guard.side) and means_ranks != (guard.side == 0) and not _asks(guard)
+    """That is just where a group is missing, unless the program has asked for the group itself."""
+    return guard.means_one_process and not _asks(guard)
 
 
 def _lets_one_process_by(check: Guard) -> bool:

@@ -74,7 +74,9 @@ def _call_one_of_several(m: Machine, callee: Value, arguments: Call) -> Value:
         return call(m, callee, arguments)
 
 
-def _call_method_of_one(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
+def _call_method_of_one(m: Machine, receiver: Value, choices: Union, name: str, arguments: Call) -> Value:
+    if m.passes.wrappers:
+        arguments = hooks.arguments_for.run(m, receiver, choices, arguments)
     with m.policy.for_alternative(m, receiver, name):
         return call_method(m, receiver, name, arguments)
 
@@ -87,7 +89,7 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
         plain = [option for option in receiver.options if isinstance(option, (Tensor, Unknown))]
         paths = [partial(_call_modelled, m, join_all(plain), name, arguments)] if plain else []
         others = [option for option in receiver.options if option not in plain and option != NONE]
-        paths += [partial(_call_method_of_one, m, option, name, arguments) for option in others]
+        paths += [partial(_call_method_of_one, m, option, receiver, name, arguments) for option in others]
         changes_mode = name in ("to", "cuda", "cpu", "eval", "train") and all(
             instance.is_module for instance in instances(receiver)
         )

@@ -13,6 +13,7 @@ from torchmp_lint.analysis.core.values import (
     Function,
     Instance,
     Slot,
+    Union,
     Unknown,
     Value,
 )
@@ -145,6 +146,12 @@ def asked_for_module(m: Machine, model: Value, site: Site) -> Value:
 def sides_of(m: Machine, choice: ir.If | ir.Conditional, then: Path, otherwise: Path) -> tuple[Path, Path]:
     """The two sides of a condition, each knowing whether its models are wrapped."""
     return then, otherwise
+
+
+@Hook
+def arguments_for(m: Machine, receiver: Value, choices: Union, call: Call) -> Call:
+    """What a method's arguments must be, if the object turns out to be this one of the choices."""
+    return call
 
 
 @Hook

@@ -88,6 +88,8 @@ class Notes:
     """Whether a framework has handed it back, perhaps in a wrapper."""
     route: tuple[Site, ...] = ()
     """For a wrapper, where it was built and the calls that led there."""
+    built_by: Value | None = None
+    """For a wrapper, the object whose method has built it."""
     is_frameworks = False
     """For a wrapper, whether a framework has added it, as it does only when it runs on several GPUs."""
     is_mixed_up = False

@@ -13,6 +13,7 @@ from torchmp_lint.analysis.core.values import (
     Dictionary,
     Instance,
     Items,
+    SliceValue,
     Value,
     instances,
     some_of,
@@ -58,6 +59,10 @@ def _as_container(m: Machine, module: Instance, call: Call) -> Value:
         if module.fact and module.fact.short_name.startswith("Parameter"):
             module.notes.parameter_origins = frozenset({module.site})
         return module
+    if call.name == "__getitem__" and isinstance(call.first, SliceValue) and isinstance(result, Container):
+        part = m.new_instance(call.site, module.fact)
+        part.cell[CHILDREN], part.notes.parameter_origins = result, module.notes.parameter_origins
+        return part
     if module.notes.parameter_origins and call.name in ("__getitem__", "__iter__", "values"):
         weight = weight_of(m, module, call.site)
         return weight if call.name == "__getitem__" else m.new_sequence(call.site, some_of([weight]))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from torchmp_lint.analysis.core import hooks, surroundings
-from torchmp_lint.analysis.core.machine import Machine, Path
+from torchmp_lint.analysis.core.machine import Call, Machine, Path
 from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.surroundings import Guard, names_in, shape
 from torchmp_lint.analysis.core.values import (
@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     Heap,
     Instance,
     Scope,
+    Union,
     Value,
     instances,
     join_all,
@@ -139,6 +140,20 @@ def _sides(m: Machine, choice: _Choice, then: Path, otherwise: Path) -> tuple[Pa
     is_mistaken = is_mistaken and all(each.kind == "data_parallel" for each in m.passes.wrappers)
     take = partial(_take, m, set() if is_mistaken else first | second)
     return partial(take, then, bool(first)), partial(take, otherwise, bool(second))
+
+
+@hooks.arguments_for.model
+def _of_this_strategy(m: Machine, receiver: Value, choices: Union, call: Call) -> Call:
+    """Of `Distributed()` and `Single()`, the one that has wrapped a model is the one that gets the wrapper."""
+
+    def fitting(value: Value) -> Value:
+        built = [each for each in instances(value, *WRAPPERS) if each.notes.built_by in choices.options]
+        own = [each for each in built if each.notes.built_by is receiver]
+        others = [each for each in options(value) if each not in built]
+        return join_all(own or others) if built and others else value
+
+    args = tuple(map(fitting, call.args))
+    return call if args == call.args else call.with_args(*args)
 
 
 def _only_returns(choice: _Choice) -> bool:
