@@ -39,6 +39,12 @@ PROJECTS = {
         "train.py": f"import torch, net, saving\n{GUARD}saving.keep(torch.nn.DataParallel(net.Net()))\n",
         "predict.py": f"import torch, net\n{GUARD}net.Net().load_state_dict(torch.load('last.pt'))\n",
     },
+    "group-made-by-another-script": {
+        "head.py": "import torch\nclass Head(torch.nn.Module):\n"
+        "    def forward(self, x):\n        torch.distributed.all_reduce(x)\n",
+        "train.py": f"{LOADER}import os, torch\n{GUARD}if 'RANK' in os.environ:\n"
+        "        torch.distributed.init_process_group('gloo')\n    DataLoader([1])\n",
+    },
     "imported-by-name": {
         "collate.py": "def make():\n    return lambda x: x\n",
         "train.py": f"{LOADER}import importlib\n{GUARD}"
@@ -56,6 +62,16 @@ PROJECTS = {
         "DataLoader([1], num_workers=2, collate_fn=shared.make())\n",
     },
 }
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_several_projects_give_together_what_each_gives_alone(write, cache):
+    for name, files in PROJECTS.items():
+        root = write({f"{name}/{file}": text for file, text in {**files, "pyproject.toml": ""}.items()})
+    alone = [each for name in PROJECTS for each in check([root / name], Settings(cache=False)).findings]
+    together = check([root / name for name in PROJECTS], Settings(cache=cache)).findings
+    assert len(together) >= len(PROJECTS)
+    assert sorted(together, key=repr) == sorted(alone, key=repr)
 
 
 def test_a_namesake_in_another_example_is_not_analysed(project):
