@@ -144,7 +144,7 @@ def _sides(m: Machine, choice: _Choice, then: Path, otherwise: Path) -> tuple[Pa
 
 @hooks.arguments_for.model
 def _of_this_strategy(m: Machine, receiver: Value, choices: Union, call: Call) -> Call:
-    """Of `Distributed()` and `Single()`, the one that has wrapped a model is the one that gets the wrapper."""
+    """Of `Distributed()` and `Single()`, only the one that has wrapped a model gets the wrapper back."""
 
     def fitting(value: Value) -> Value:
         built = [each for each in instances(value, *WRAPPERS) if each.notes.built_by in choices.options]
