@@ -15,9 +15,10 @@ from torchmp_lint.syntax.places import DefId, own_name, owner_of
 Key = TypeVar("Key")
 _ALL = -1
 _TENSOR, _MODULE, _LOOSE = Effect.MAKES_TENSOR.value, Effect.MAKES_MODULE.value, Effect.KEEPS_LOOSE.value
+_GROUP = Effect.NEEDS_GROUP.value
 _OF_A_VALUE = ~int(Effect.REGISTERS | Effect.SETS_UP | Effect.KEEPS_LOOSE | Effect.READS_COMMAND_LINE)
 """Reading a variable does not repeat what making its value changed."""
-_OF_A_DECORATOR = ~int(Effect.MAKES_UNPICKLABLE | Effect.KEEPS_LOOSE)
+_OF_A_DECORATOR = ~int(Effect.MAKES_UNPICKLABLE | Effect.KEEPS_LOOSE | Effect.NEEDS_GROUP)
 """Nearly every decorator defines a wrapper, which says nothing of the code that it wraps."""
 AT_DEFINITION = int(PROCESS_STATE | Effect.LOADS | Effect.REGISTERS | Effect.MAKES_UNPICKLABLE)
 """A definition whose header has none of these can wait until its name is read."""
@@ -59,15 +60,18 @@ class Effects:
         return effects
 
     def _mask(self, where: DefId) -> int:
+        node = self._graph.nodes[where]
         if where.chunk.startswith(VARIABLE):
             return _OF_A_VALUE
         if where.chunk.startswith(DECORATORS):
             return _OF_A_DECORATOR
         if where.chunk.startswith(HEADER):
             return AT_DEFINITION
-        # A module answers for the tensors that it makes and keeps.
-        is_module = self._graph.nodes[where].direct & _MODULE and where.chunk[:1] not in ("", "<")
-        return ~(_TENSOR | _LOOSE) if is_module and self._graph.symbols.is_class(where) else _ALL
+        # A module answers for the tensors that it makes and keeps, and for its need of a group.
+        if node.direct & _MODULE and where.chunk[:1] not in ("", "<") and self._graph.symbols.is_class(where):
+            return ~(_TENSOR | _LOOSE | _GROUP)
+        # So does code that asks whether there is one.
+        return ~_GROUP if "is_initialized" in node.attributes else _ALL
 
     def _mark_keepers(self) -> list[DefId]:
         for file, index in self._graph.symbols.indexes.items():

@@ -35,7 +35,7 @@ class Candidate(NamedTuple):
     sets_loader_options: bool = False
     """Whether its file asks for workers or pinned memory anywhere."""
     is_of_a_module: bool = False
-    """Whether it is a method of an `nn.Module` that other code is meant to call."""
+    """Whether it is a public method of an `nn.Module`, in a project that has a program for several ranks."""
 
 
 @dataclass
@@ -156,7 +156,17 @@ class EntryFinder:
             is_offered = kind == "method" and not own_name(chunk).startswith("_") and not is_called(chunk)
             is_of_a_module = is_offered and nodes[DefId(file, owner_of(chunk))].direct & Effect.MAKES_MODULE
             entry, direct = Entry(file, kind, name, chunk), nodes[where].direct
-            yield Candidate(entry, effects, direct, features, is_of_a_module=bool(is_of_a_module))
+            yield Candidate(
+                entry, effects, direct, features, is_of_a_module=bool(is_of_a_module) and self._has_ranks
+            )
+
+    @cached_property
+    def _has_ranks(self) -> bool:
+        files = (file for file in self.graph.symbols.indexes if not self.is_test(file))
+        programs = (
+            each for file in files for each in self._programs(file) if each.entry.kind != "smoke test"
+        )
+        return any(each.effects & Effect.COLLECTIVE or each.entry.kind == "command" for each in programs)
 
     def _inherited(self, file: str) -> Iterator[Candidate]:
         """A base's method that leads to a boundary, on each subclass that changes what it calls."""
