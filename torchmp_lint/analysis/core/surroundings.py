@@ -106,9 +106,18 @@ def is_tried(m: Machine, site: Site, exception: str) -> bool:
         and (index == 0 or (index == 1 and (exception in node.caught or _takes_module(node.body))))
         and not {exception, "Exception", "BaseException"}.isdisjoint(node.caught)
         # One around a loop is there for whatever may go wrong, not for this.
-        and not any(isinstance(part, (ir.For, ir.While)) for part in walk(node.body))
+        and (_repeats_bare(node) or not any(isinstance(part, (ir.For, ir.While)) for part in walk(node.body)))
         for node, index in nesting(m, site)
     )
+
+
+def _repeats_bare(node: ir.Try) -> bool:
+    """Whether a handler reads `model.head` where the body has read `model.module.head`."""
+    reads = (each for each in walk(node.body) if isinstance(each, ir.Attribute))
+    inner = {
+        each.name for each in reads if isinstance(each.base, ir.Attribute) and each.base.name == "module"
+    }
+    return any(isinstance(each, ir.Attribute) and each.name in inner for each in walk(node.handlers))
 
 
 def _takes_module(block: ir.Block) -> bool:
