@@ -10,10 +10,12 @@ from torchmp_lint.analysis.core.values import (
     BUFFER,
     DELETED,
     EMPTY,
+    FOREIGN,
     INHERITED,
     MAYBE_MODULE,
     NONE,
     NUMBER,
+    OPTIONAL,
     OTHERS,
     PARAMETER,
     TRUE,
@@ -114,6 +116,9 @@ def _setattr(m: Machine, call: Call) -> Value:
     if isinstance(name := constant(call.get(1)), str):
         m.set_attribute(call.first, name, value, call.site, call.site)
         return NONE
+    for cls in options(call.first):
+        if isinstance(cls, Class) and cls.is_record:
+            _open_defaults(m, cls)
     for instance in instances(call.first):
         if value is DELETED or value == NONE:
             continue
@@ -130,6 +135,13 @@ def _setattr(m: Machine, call: Call) -> Value:
             instance, OTHERS, some_of([*(others.values if isinstance(others, Items) else ()), value])
         )
     return NONE
+
+
+def _open_defaults(m: Machine, cls: Class) -> None:
+    """A dataclass that is itself used as the settings may have any of its fields overridden."""
+    for name in cls.fields:
+        if isinstance(default := cls.cell.get(name), Const):
+            m.store.write(cls, name, join_all([default, Unknown(name, FOREIGN | OPTIONAL)]))
 
 
 def _pattern(name: Value | None) -> str:

@@ -26,6 +26,7 @@ from torchmp_lint.analysis.core.values import (
     Unknown,
     Value,
     all_traits,
+    held,
     instances,
     integer,
     options,
@@ -54,6 +55,10 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         return m.call(External("torch.utils.data.DataLoader"), call.with_args(*call.args[:1]))
     if isinstance(callee, External) and (wrapped := _around_a_dataset(m, callee.name, call)):
         return wrapped
+    if isinstance(callee, External) and _composes_code(callee.name, call):
+        composed = m.new_instance(call.site, Fact("transform", "unknown.transform"))
+        INITIALISERS["transform"](m, composed, call)
+        return composed
     if call.name == "register":
         managers.note_registration(m, call)
     elif call.name == "set_epoch":
@@ -117,6 +122,13 @@ def _is_a_loader(name: str, call: Call) -> bool:
         return False
     is_torchs = any(dataset.cls for dataset in instances(call.get(0, "dataset"), "dataset"))
     return is_torchs or not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
+
+
+def _composes_code(name: str, call: Call) -> bool:
+    """Many libraries have a `Compose` or a `Lambda` of their own, which keeps the steps that it is given."""
+    if not suggests("composes_transforms", name.rpartition(".")[2]):
+        return False
+    return any(holds_code(each) for value in call.values for each in held(value))
 
 
 def _around_a_dataset(m: Machine, name: str, call: Call) -> Value | None:
