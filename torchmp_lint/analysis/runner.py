@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Iterable
 from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, imports, names
@@ -42,11 +42,11 @@ class Runner:
         self._code = code
         self._policy = policy
         self._strict = strict
-        self._set_ups: dict[Hashable, tuple[Snapshot, dict[Value, Value]]] = {}
+        self._set_ups: dict[tuple[Environment, bool, str], tuple[Snapshot, dict[Value, Value]]] = {}
 
     def run(self, entry: Entry, environment: Environment, detail: Detail) -> Machine:
         """The machine holds the outcome until the next run."""
-        owner, _, method = entry.name.rpartition(".") if entry.kind == "method" else ("", "", "")
+        owner, method = _owner_and_method(entry)
         built: dict[Value, Value] = {}
         if entry.is_program:
             m = self._new_machine(entry, environment)
@@ -67,6 +67,11 @@ class Runner:
         m.finish()
         return m
 
+    def keep_set_ups_for(self, entries: Iterable[Entry]) -> None:
+        """Each holds a whole machine, and a file may have dozens of classes."""
+        owners = {_owner_and_method(each)[0] for each in entries}
+        self._set_ups = {key: set_up for key, set_up in self._set_ups.items() if key[2] in owners}
+
     def _new_machine(self, entry: Entry, environment: Environment) -> Machine:
         load_models()
         m = Interpreter(self._code, self._policy, entry, environment)
@@ -74,6 +79,11 @@ class Runner:
         # A class is judged by itself, whatever the process has done before.
         m.imports.is_eager = entry.kind != "class"
         return m
+
+
+def _owner_and_method(entry: Entry) -> tuple[str, str]:
+    owner, _, method = entry.name.rpartition(".")
+    return (owner, method) if entry.kind == "method" else ("", "")
 
 
 def _set_up(m: Machine, owner: str) -> tuple[Snapshot, dict[Value, Value]]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _OBJECTS_ALLOWED = 500_000
+_ROUNDS = 3
 
 
 @contextmanager
@@ -24,6 +25,7 @@ def collecting_by_hand() -> Iterator[None]:
 
 
 def collect_if_due() -> None:
-    if gc.get_count()[0] > _OBJECTS_ALLOWED:
-        # The second generation holds what was still in use at earlier collections, such as set-ups.
-        gc.collect(int(gc.get_count()[1] >= 4))
+    young, middle, old = gc.get_count()
+    if young > _OBJECTS_ALLOWED:
+        # What was still in use at earlier collections, such as a set-up, has moved to the older generations.
+        gc.collect(0 if middle < _ROUNDS else 1 if old < _ROUNDS else 2)

@@ -31,9 +31,11 @@ def analyse_file(database: Database, file: str) -> FileResult:
     database.problems = result.problems
     covered: set[tuple[str, str]] = set()
     runner = _new_runner(database)
-    for entry in database.entries(file):
+    entries = database.entries(file)
+    for number, entry in enumerate(entries):
         if (file, entry.chunk) in covered and not entry.is_program:
             continue
+        runner.keep_set_ups_for(entries[number:])
         garbage.collect_if_due()
         try:
             outcome, executed = _analyse_entry(database, runner, entry)
