@@ -15,7 +15,7 @@ from torchmp_lint.syntax.index import FileIndex
 from torchmp_lint.syntax.limits import check_limits
 from torchmp_lint.syntax.places import Span, own_name, owner_of
 
-_FILES_KEPT_AS_LINES = 64
+_FILES_KEPT_AS_LINES = 32
 """Lines take three times the memory of their text, which adds up in a large library."""
 
 
