@@ -204,7 +204,7 @@ def _may_show_something(candidate: Candidate, strict: bool) -> bool:
         effects & each == each for each in (_CUDA_DATASET, _LOOSE_MODULE)
     ):
         return True
-    if candidate.is_of_a_module and effects & Effect.NEEDS_GROUP:
+    if candidate.may_lack_a_group:
         return True
     is_by_rank = (
         effects & _COLLECTIVE_BY_RANK == _COLLECTIVE_BY_RANK and candidate.features & Feature.BRANCHES

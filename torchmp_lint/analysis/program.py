@@ -18,7 +18,6 @@ from torchmp_lint.analysis.core.events import (
     Iteration,
     Parcel,
     Process,
-    SavedWeights,
     Send,
     Signal,
     Skip,
@@ -26,7 +25,6 @@ from torchmp_lint.analysis.core.events import (
 )
 from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.rank_events import Joining
 from torchmp_lint.analysis.core.values import (
     NONE,
     OTHERS,
@@ -290,19 +288,6 @@ class Program:
         if self.has_ranks and not self.replicated:
             facts.update(self.per_rank_fact(each) for each in made if each.is_module and each.cls)
         return facts
-
-    @property
-    def evidence(self) -> dict[str, tuple[Site, str]]:
-        """The facts that other entries' hazards may need, each with a place and a note for it."""
-        saves = [] if self.fell_back_to_cpu else self.events(SavedWeights)
-        joinings = self.events(Joining)
-        made = {Joining.FACT: (joinings[0].site, "another program makes it here")} if joinings else {}
-        return made | {
-            fact: (save.site, f"the state of {'the wrapper' if prefix else 'the bare model'} is saved here")
-            for save in saves
-            for prefix in save.prefixes
-            for fact in save.facts(prefix)
-        }
 
 
 def _about_class(fact: str, instance: Instance) -> str:

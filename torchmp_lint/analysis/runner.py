@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, imports, names
@@ -46,7 +45,7 @@ class Runner:
 
     def run(self, entry: Entry, environment: Environment, detail: Detail) -> Machine:
         """The machine holds the outcome until the next run."""
-        owner, method = _owner_and_method(entry)
+        owner, method = entry.owner, entry.name.rpartition(".")[2]
         built: dict[Value, Value] = {}
         if entry.is_program:
             m = self._new_machine(entry, environment)
@@ -67,10 +66,9 @@ class Runner:
         m.finish()
         return m
 
-    def keep_set_ups_for(self, entries: Iterable[Entry]) -> None:
-        """Each holds a whole machine, and a file may have dozens of classes."""
-        owners = {_owner_and_method(each)[0] for each in entries}
-        self._set_ups = {key: set_up for key, set_up in self._set_ups.items() if key[2] in owners}
+    def release(self, owner: str) -> None:
+        """Drop the set-ups for one class's methods. Each holds a machine, and a file may have dozens."""
+        self._set_ups = {key: set_up for key, set_up in self._set_ups.items() if key[2] != owner}
 
     def _new_machine(self, entry: Entry, environment: Environment) -> Machine:
         load_models()
@@ -79,11 +77,6 @@ class Runner:
         # A class is judged by itself, whatever the process has done before.
         m.imports.is_eager = entry.kind != "class"
         return m
-
-
-def _owner_and_method(entry: Entry) -> tuple[str, str]:
-    owner, _, method = entry.name.rpartition(".")
-    return (owner, method) if entry.kind == "method" else ("", "")
 
 
 def _set_up(m: Machine, owner: str) -> tuple[Snapshot, dict[Value, Value]]:

@@ -58,7 +58,7 @@ class Database:
         self._reads: set[Read] = set()
         self._memoised: dict[Hashable, tuple[Any, tuple[Read, ...]]] = {}
         self._shared_reads: dict[Read, Read] = {}
-        """One copy of each, since resolving a library's imports reads the same folders a million times."""
+        """One copy of each, since resolving a library's imports reads the same folders again and again."""
         self._versions: dict[tuple[str, str], str] = {}
         self._effects: dict[str, dict[str, int]] = {}
         self._acting: dict[str, list[tuple[str, int]]] = {}

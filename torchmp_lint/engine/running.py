@@ -32,10 +32,12 @@ def analyse_file(database: Database, file: str) -> FileResult:
     covered: set[tuple[str, str]] = set()
     runner = _new_runner(database)
     entries = database.entries(file)
-    for number, entry in enumerate(entries):
+    last_of = {entry.owner: entry for entry in entries}
+    for previous, entry in zip([None, *entries], entries, strict=False):
+        if previous and previous is last_of[previous.owner]:
+            runner.release(previous.owner)
         if (file, entry.chunk) in covered and not entry.is_program:
             continue
-        runner.keep_set_ups_for(entries[number:])
         garbage.collect_if_due()
         try:
             outcome, executed = _analyse_entry(database, runner, entry)
@@ -65,7 +67,6 @@ def _analyse_entry(
     for machine, program, alike, here in outcomes(runner, entry, database.project.settings):
         executed |= machine.log.executed
         facts |= program.facts
-        evidence |= program.evidence
         for rule in all_rules():
             evidence.update(rule.profile.evidence(program) if rule.profile.evidence else {})
         notes.add(program, alike)

@@ -34,8 +34,8 @@ class Candidate(NamedTuple):
     is_in_test_suite: bool = False
     sets_loader_options: bool = False
     """Whether its file asks for workers or pinned memory anywhere."""
-    is_of_a_module: bool = False
-    """Whether it is a public method of an `nn.Module`, in a project that has a program for several ranks."""
+    may_lack_a_group: bool = False
+    """Whether it is a module's public method that needs a process group, in a project that has ranks."""
 
 
 @dataclass
@@ -155,10 +155,9 @@ class EntryFinder:
                 features |= Feature.BRANCHES
             is_offered = kind == "method" and not own_name(chunk).startswith("_") and not is_called(chunk)
             is_of_a_module = is_offered and nodes[DefId(file, owner_of(chunk))].direct & Effect.MAKES_MODULE
+            may_lack = bool(is_of_a_module and effects & Effect.NEEDS_GROUP) and self._has_ranks
             entry, direct = Entry(file, kind, name, chunk), nodes[where].direct
-            yield Candidate(
-                entry, effects, direct, features, is_of_a_module=bool(is_of_a_module) and self._has_ranks
-            )
+            yield Candidate(entry, effects, direct, features, may_lack_a_group=may_lack)
 
     @cached_property
     def _has_ranks(self) -> bool:

@@ -68,9 +68,8 @@ class Modules:
 
         The search path is not known, so if the nearest module lacks the name, one that has it is taken.
         """
-        script_folder = (
-            "" if module.startswith(".") else script_folder
-        )  # so that all scripts share the answer
+        if module.startswith("."):
+            script_folder = ""  # so that all scripts share the answer
         candidates = self._files.memoised(self._candidates, module, folder, script_folder)
         if len(candidates) > 1 and name and name != "*":
             return next((each for each in candidates if self._offers(each, name)), candidates[0])

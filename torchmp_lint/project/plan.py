@@ -38,6 +38,11 @@ class Entry(NamedTuple):
     def is_program(self) -> bool:
         return self.kind in ("script", "smoke test", "command")
 
+    @property
+    def owner(self) -> str:
+        """The class of a method."""
+        return self.name.rpartition(".")[0] if self.kind == "method" else ""
+
 
 class FilePlan(NamedTuple):
     entries: list[list[str]]

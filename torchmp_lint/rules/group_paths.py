@@ -47,8 +47,8 @@ def is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Gu
         return False
     # What has led here, away from the place that makes the group, is no protection.
     parting = {guard.decision for guards in joinings.values() for guard in guards} if need.is_sure else ()
-    guards = []
-    for guard in guards_of(program, need):
+    route, guards = list(guards_of(program, need)), []
+    for guard in route:
         if _says_one_process(guard) and any(joinings.values()):
             continue
         is_open = (guard.decision in parting and not asks_for_group(guard)) or _most_lead_there(
@@ -62,7 +62,6 @@ def is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Gu
     if not (need.is_sure or _can_be_skipped(ways) or _goes_on_alone(program, need)):
         return False
     names = {name for way in ways for guard in way for name in guard.decision.reading.names}
-    route = list(guards_of(program, need))
     checks = [
         each
         for each in checks_before(program, need)

@@ -14,10 +14,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from torchmp_lint.analysis.core.events import LoadedWeights
+from torchmp_lint.analysis.core.events import LoadedWeights, SavedWeights
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
+from torchmp_lint.syntax.places import Site
 
 SYMPTOM = (
     'RuntimeError: Error(s) in loading state_dict: Unexpected key(s) in state_dict: "module.head.weight"'
@@ -25,11 +26,6 @@ SYMPTOM = (
 REPAIR = (
     "save and load the model inside, `model.module`; for existing files, strip the prefix with "
     '`consume_prefix_in_state_dict_if_present(state, "module.")`'
-)
-PROFILE = Profile(
-    errors=('Unexpected key(s) in state_dict: "module.', 'Missing key(s) in state_dict: "module.'),
-    may_print_nothing=True,
-    gives_wrong_results=True,
 )
 
 
@@ -73,3 +69,21 @@ def _describe(load: LoadedWeights) -> Hazard:
         else "",
         help="load into the model inside: `model.module.load_state_dict(...)`" if load.prefix else "",
     )
+
+
+def _evidence(program: Program) -> dict[str, tuple[Site, str]]:
+    """The form in which the program saves each model."""
+    return {
+        fact: (save.site, f"the state of {'the wrapper' if prefix else 'the bare model'} is saved here")
+        for save in (() if program.fell_back_to_cpu else program.events(SavedWeights))
+        for prefix in save.prefixes
+        for fact in save.facts(prefix)
+    }
+
+
+PROFILE = Profile(
+    errors=('Unexpected key(s) in state_dict: "module.', 'Missing key(s) in state_dict: "module.'),
+    may_print_nothing=True,
+    gives_wrong_results=True,
+    evidence=_evidence,
+)

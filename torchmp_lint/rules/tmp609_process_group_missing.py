@@ -77,23 +77,19 @@ def check(program: Program) -> Iterator[Hazard]:
 
 
 def _evidence(program: Program) -> dict[str, tuple[Site, str]]:
-    """Whether the program makes a group for some runs, and gets to work without one in others."""
+    """Whether the program makes a group, and whether it gets to work without one in other runs."""
+    found = {}
+    if events := program.events(Joining):
+        found[Joining.FACT] = events[0].site, "another program makes it here"
     work = [] if program.fell_back_to_cpu else program.events(WorkWithoutGroup)
     joinings = joinings_of(program) if work else {}
     made = [each for each in joinings if not each.is_inferred]
-    is_meant = any(
-        _is_about_ranks(guard) and not asks_for_group(guard) for way in joinings.values() for guard in way
-    )
-    if (
-        made
-        and is_meant
-        and any(
-            not may_join_unseen(program, each.process, joinings) and is_met(program, each, joinings)
-            for each in work
-        )
-    ):
-        return {WorkWithoutGroup.FACT: (made[0].site, "a program makes the group here, but not in every run")}
-    return {}
+    guards = (guard for way in joinings.values() for guard in way)
+    is_meant = any(_is_about_ranks(guard) and not asks_for_group(guard) for guard in guards)
+    seen = (each for each in work if not may_join_unseen(program, each.process, joinings))
+    if made and is_meant and any(is_met(program, each, joinings) for each in seen):
+        found[WorkWithoutGroup.FACT] = made[0].site, "a program makes the group here, but not in every run"
+    return found
 
 
 def _is_about_ranks(guard: Guard) -> bool:

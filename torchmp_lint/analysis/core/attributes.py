@@ -10,10 +10,8 @@ from torchmp_lint.analysis.core.registry import ATTRIBUTES, has_method
 from torchmp_lint.analysis.core.values import (
     DELETED,
     FACTORY,
-    FOREIGN,
     NONE,
     NUMBER,
-    OPTIONAL,
     OTHERS,
     UNKNOWN,
     Bound,
@@ -41,6 +39,7 @@ from torchmp_lint.analysis.core.values import (
     member_of,
     named,
     options,
+    overridable,
 )
 from torchmp_lint.syntax.places import Site
 
@@ -118,13 +117,13 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
         return (
             hooks.read_from_module.run(m, instance, value, name)
             if instance.is_module
-            else _overridable(instance, name, value)
+            else _as_read(instance, name, value)
         )
     if cls and (found := find(cls, name)):
         if isinstance(found, Descriptor) and found.kind == "cached_property":
             m.store.write(instance, name, m.call(found.function, Call(site, instance)))
             return instance.cell[name]
-        return _overridable(instance, name, _bound(m, found, instance, site))
+        return _as_read(instance, name, _bound(m, found, instance, site))
     if name == "__dict__":
         return attributes_of(m, instance, site)
     if name == "__class__":
@@ -156,10 +155,10 @@ def _note_route(m: Machine, holder: Instance, module: Instance) -> None:
         m.passes.fetched.pop(module, None)
 
 
-def _overridable(instance: Instance, name: str, value: Value) -> Value:
+def _as_read(instance: Instance, name: str, value: Value) -> Value:
     """Where attributes were set under unknown names, as a config's are, a constant is only a default."""
     if OTHERS in instance.cell and isinstance(value, Const):
-        return join(value, Unknown(name, FOREIGN | OPTIONAL))
+        return overridable(value, name)
     return value
 
 

@@ -149,7 +149,7 @@ def local_copy(m: Machine, module: Module) -> Module:
 def module_attribute(m: Machine, module: Module, name: str, site: Site) -> Value:
     found = names.read_global(m, module, name, site)
     if found is None and (target := _submodule(m, module, name)):
-        return out_of_order(m, m.imports, lambda: load(m, target, site))
+        return out_of_order(m, m.imports, lambda: _as_bound_in(m, module, name, load(m, target, site)))
     return found or Unknown(name)
 
 

@@ -94,6 +94,12 @@ class Call:
     def values(self) -> list[Value]:
         return [*self.args, *([self.extra] if self.extra else []), *self.keywords.values()]
 
+    @property
+    def before_dot(self) -> ir.Expr | None:
+        """The code for the object whose method is called."""
+        callee = self.node.callee if self.node else None
+        return callee.base if isinstance(callee, ir.Attribute) else None
+
     def named(self, fact: Fact | None) -> dict[str, Value]:
         return dict(zip(fact.parameters if fact else (), self.args, strict=False)) | self.keywords
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from operator import is_
 
@@ -43,10 +44,10 @@ def marked(m: Machine, value: Value, traits: int, since: int) -> Value:
     """`value` with these traits, as is all that it holds in containers and records made after `since`."""
     level, seen = [value], set[Value]()
     for _ in range(_DEPTH):
-        holders = [each for held in level for each in options(held) if _is_open(each, since)]
+        holders = [each for held in level for each in _open_parts(held, since)]
         level = []
         for holder in holders:
-            if holder in seen or not isinstance(holder, Heap):
+            if holder in seen:
                 continue
             seen.add(holder)
             for key, part in list(holder.cell.items()):
@@ -56,7 +57,8 @@ def marked(m: Machine, value: Value, traits: int, since: int) -> Value:
     return with_traits(value, traits)
 
 
-def _is_open(value: Value, since: int) -> bool:
-    if isinstance(value, Instance):
-        return value.born > since and value.kind in ("", "namespace")
-    return isinstance(value, Container) and value.born > since
+def _open_parts(value: Value, since: int) -> Iterator[Heap]:
+    for each in options(value):
+        is_record = isinstance(each, Instance) and each.kind in ("", "namespace")
+        if isinstance(each, Heap) and each.born > since and (is_record or isinstance(each, Container)):
+            yield each

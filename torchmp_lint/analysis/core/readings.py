@@ -46,13 +46,14 @@ def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
     traits = traits_of(condition) | _emptiness(m, test)
     for value in values:
         traits |= traits_of(value) & (AGREED | FOREIGN | OPTIONAL)
+    is_periodic = _is_periodic(test)
     return Reading(
         frozenset({name for name, _ in parts} | {getattr(value, "hint", "") for value in values}) - {""},
         traits,
         any(map(_is_flag, (condition, *values))),
-        any(map(_is_computed, values)) and not _is_periodic(test),
+        any(map(_is_computed, values)) and not is_periodic,
         _means_ranks(test),
-        _is_periodic(test),
+        is_periodic,
     )
 
 

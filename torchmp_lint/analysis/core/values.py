@@ -638,3 +638,8 @@ def some_of(values: Iterable[Value], length: int | None = None) -> Items:
 def is_local(definition: Function | Class) -> bool:
     """Whether it is a lambda or is defined inside a function, so that it has no name to be imported by."""
     return "<" in definition.qualname
+
+
+def overridable(default: Value, name: str) -> Value:
+    """A default, or else what someone out of sight gives in its place."""
+    return join(default, Unknown(name, FOREIGN | OPTIONAL))

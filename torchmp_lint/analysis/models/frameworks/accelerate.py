@@ -65,11 +65,7 @@ def _is_a_model(value: Value, name: str) -> bool:
 
 @method("accelerator", "unwrap_model")
 def _unwrap(m: Machine, accelerator: Instance, call: Call) -> Value:
-    outer = instances(call.first, *WRAPPERS)
-    return join_all(
-        each.cell.get("module", UNKNOWN) if isinstance(each, Instance) and each in outer else each
-        for each in options(call.first)
-    )
+    return wrappers.unwrapped(call.first)
 
 
 @method("accelerator", "register_save_state_pre_hook register_load_state_pre_hook")

@@ -16,11 +16,8 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Value,
     instances,
-    join_all,
-    options,
 )
-from torchmp_lint.analysis.models.torch import loaders
-from torchmp_lint.analysis.models.torch.wrapped_paths import WRAPPERS
+from torchmp_lint.analysis.models.torch import loaders, wrappers
 
 _STAGES = (
     "before_run",
@@ -59,8 +56,7 @@ def _run(m: Machine, runner: Instance, call: Call) -> Value:
     if (processor := runner.cell.get("batch_processor", NONE)) != NONE:
         m.call(processor, Call(site, model, UNKNOWN, keywords={"train_mode": TRUE}))
         return NONE
-    inner = [each.cell.get("module", UNKNOWN) for each in instances(model, *WRAPPERS)]
-    for each in options(join_all([model, *inner])):
-        if isinstance(each, Instance) and defines(each.cls, "train_step") and each.kind not in WRAPPERS:
+    for each in instances(wrappers.unwrapped(model)):
+        if defines(each.cls, "train_step"):
             m.aside(partial(m.invoke, each, "train_step", site, UNKNOWN, UNKNOWN))
     return NONE

@@ -53,9 +53,8 @@ def _register_on_library_class(m: Machine, fact: Fact, call: Call) -> Value:
 
 def note_registration(m: Machine, call: Call) -> None:
     """A project's class inherits `register` from the library, so it arrives as an unknown call."""
-    callee = call.node.callee if call.node else None
-    if isinstance(callee, ir.Attribute) and isinstance(callee.base, ir.Name):
-        for owner in options(m.evaluate(callee.base)):
+    if isinstance(call.before_dot, ir.Name):
+        for owner in options(m.evaluate(call.before_dot)):
             cls = owner.cls if isinstance(owner, Instance) else owner
             if isinstance(cls, Class) and cls.fact and cls.fact.kind == "manager":
                 _register(m, cls.site, call)

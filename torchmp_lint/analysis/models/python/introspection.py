@@ -10,12 +10,10 @@ from torchmp_lint.analysis.core.values import (
     BUFFER,
     DELETED,
     EMPTY,
-    FOREIGN,
     INHERITED,
     MAYBE_MODULE,
     NONE,
     NUMBER,
-    OPTIONAL,
     OTHERS,
     PARAMETER,
     TRUE,
@@ -43,6 +41,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     member_of,
     options,
+    overridable,
     some_of,
     traits_of,
 )
@@ -141,7 +140,7 @@ def _open_defaults(m: Machine, cls: Class) -> None:
     """A dataclass that is itself used as the settings may have any of its fields overridden."""
     for name in cls.fields:
         if isinstance(default := cls.cell.get(name), Const):
-            m.store.write(cls, name, join_all([default, Unknown(name, FOREIGN | OPTIONAL)]))
+            m.store.write(cls, name, overridable(default, name))
 
 
 def _pattern(name: Value | None) -> str:

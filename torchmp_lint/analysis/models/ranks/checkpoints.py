@@ -40,7 +40,6 @@ from torchmp_lint.analysis.models.ranks.watching import (
 from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.analysis.models.torch.modules import device_of
 from torchmp_lint.knowledge import suggests
-from torchmp_lint.syntax import ir
 
 
 def _path(given: Value) -> Value:
@@ -124,8 +123,6 @@ def _is_one_gpu(place: Value) -> bool:
 
 @watches(".load_state_dict")
 def _restore(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
-    callee = call.node.callee if call.node else None
-    receiver = getattr(callee.base, "name", "") if isinstance(callee, ir.Attribute) else ""
-    if not suggests("keeps_only_numbers", receiver):
+    if not suggests("keeps_only_numbers", getattr(call.before_dot, "name", "")):
         m.emit(Use(call.site, "load_state_dict", held_traits(call.first)))
     return proceed()

@@ -105,18 +105,21 @@ def _join_through_lightning(m: Machine, trainer: Value, call: Call, proceed: Pro
 
 
 def note_need(m: Machine, subject: Value, call: Call) -> None:
-    state, context = options(m.state.cell.get(GROUP, FALSE)), m.context
-    name = subject.name if isinstance(subject, External) else ""
-    if FALSE not in state or not name.startswith("torch.") or ".checkpoint." in name or call.open:
+    name, context = subject.name if isinstance(subject, External) else "", m.context
+    if not name.startswith("torch.") or ".checkpoint." in name or call.open:
         return
     is_assumed = context.serving or (context.forward and context.forward.is_assumed)
     if is_world(arguments_of(m, subject, call)) and not is_assumed:
-        m.emit(MissingGroup(call.site, name_of(subject, call), is_sure=len(state) == 1))
+        _if_without_group(m, MissingGroup, call.site, name_of(subject, call))
 
 
 def note_work(m: Machine, site: Site) -> None:
+    _if_without_group(m, WorkWithoutGroup, site, "")
+
+
+def _if_without_group(m: Machine, kind: type[MissingGroup], site: Site, name: str) -> None:
     if FALSE in (state := options(m.state.cell.get(GROUP, FALSE))):
-        m.emit(WorkWithoutGroup(site, "", is_sure=len(state) == 1))
+        m.emit(kind(site, name, is_sure=len(state) == 1))
 
 
 def note_wrapper(m: Machine, subject: Value, call: Call) -> None:
@@ -143,19 +146,30 @@ def _build_sampler(m: Machine, subject: Value, call: Call, proceed: Proceed) -> 
 
 @follows_all
 def _note_other_makers(m: Machine, subject: Value, call: Call, result: Value) -> Value:
-    name, is_likely = (call.name or subject.hint) if isinstance(subject, Unknown) else "", False
-    if isinstance(subject, External) and not m.knowledge.is_core(library := subject.name.partition(".")[0]):
-        fact = m.knowledge.fact(subject.name)
-        name = "" if fact else subject.name
-        is_launcher = fact is not None and fact.kind == "launcher" and not fact.options.get("joins_group")
-        is_likely = is_launcher or suggests("makes_groups", library)
-    is_likely = is_likely or (isinstance(subject, External) and suggests("makes_groups", subject.name))
+    name = _unknown_name(m, subject, call)
+    is_likely = isinstance(subject, External) and _is_known_to_make_groups(m, subject.name)
     if is_likely or (name and _may_set_ranks_up(name)):
         is_likely = is_likely or (suggests("sets_up", name) and suggests("of_groups", name))
         if m.first_time(_MAY_JOIN, m.context.process, is_likely):
             m.first_time(_MAY_JOIN)
             m.signal(call.site, Sign.MAY_JOIN, TRUE if is_likely else FALSE)
     return result
+
+
+def _unknown_name(m: Machine, subject: Value, call: Call) -> str:
+    """The name of what is called, if nothing else is known of it."""
+    if isinstance(subject, Unknown):
+        return call.name or subject.hint
+    if not isinstance(subject, External) or m.knowledge.is_core(subject.name.partition(".")[0]):
+        return ""
+    return "" if m.knowledge.fact(subject.name) else subject.name
+
+
+def _is_known_to_make_groups(m: Machine, name: str) -> bool:
+    library, fact = name.partition(".")[0], m.knowledge.fact(name)
+    is_launcher = fact is not None and fact.kind == "launcher" and not fact.options.get("joins_group")
+    is_its_job = not m.knowledge.is_core(library) and (is_launcher or suggests("makes_groups", library))
+    return is_its_job or suggests("makes_groups", name)
 
 
 def _may_set_ranks_up(name: str) -> bool:

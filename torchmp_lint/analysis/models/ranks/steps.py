@@ -35,7 +35,6 @@ from torchmp_lint.analysis.models.torch.tensor_math import grad_enabled
 from torchmp_lint.analysis.models.torch.tensor_methods import NOT_DIFFERENTIABLE
 from torchmp_lint.analysis.models.torch.wrappers import is_plain_ddp
 from torchmp_lint.knowledge import suggests
-from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site, owner_of
 
 _ENDS_THE_GRAPH = NOT_DIFFERENTIABLE | {"detach", "item", "tolist", "numpy", "long", "int", "bool", "sample"}
@@ -147,5 +146,4 @@ def _follow_gradients(m: Machine, subject: Value, call: Call, result: Value) -> 
 
 def _receiver(m: Machine, call: Call) -> Value:
     """The object before the dot, which a call of a method that is not known has lost."""
-    callee = call.node.callee if call.node else None
-    return peek(m, callee.base) if isinstance(callee, ir.Attribute) else UNKNOWN
+    return peek(m, call.before_dot) if call.before_dot else UNKNOWN

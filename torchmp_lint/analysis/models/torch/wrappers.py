@@ -86,6 +86,12 @@ def perhaps_wrapped(m: Machine, model: Value, wrapper_name: str, site: Site) -> 
     return join_all((model, wrapper))
 
 
+def unwrapped(model: Value) -> Value:
+    """The model itself, whether or not it is in a wrapper."""
+    inner = (each.cell.get("module", UNKNOWN) for each in instances(model, *WRAPPERS))
+    return join_all([*(each for each in options(model) if not instances(each, *WRAPPERS)), *inner])
+
+
 def _broadcasts_buffers(wrapper: Instance) -> bool:
     arguments = wrapper.notes.arguments
     switches = (arguments.get(name, NONE) for name in ("forward_sync_buffers", "broadcast_buffers"))
