@@ -16,6 +16,7 @@ SAMPLES = {
     "numpy.load": "numpy.load(arrays())",
     "lmdb.open": "lmdb.open('lmdb')",
     "h5py.File": "h5py.File('a.h5', 'w')",
+    "anndata.read_h5ad": "anndata.read_h5ad(cells(), backed='r')",
     "sqlite3.connect": "sqlite3.connect(':memory:')",
     "http.client.HTTPSConnection": "load('http.client').HTTPSConnection('localhost')",
     "boto3.client": "boto3.client('s3')",

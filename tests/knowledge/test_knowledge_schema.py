@@ -44,6 +44,11 @@ def test_a_valid_file_is_read(write):
         ("lazy = true", "lazzy = true", "`lazzy`"),
         ("lazy = true", 'lazy = "yes"', "`lazy` must be a flag"),
         ('["starts"]', '["start"]', "`start`"),
+        (
+            "[[sign]]",
+            '[[fact]]\nkind = "pool"\nnames = ["lib.Team"]\n[[sign]]',
+            "`lib.Team` has a fact already",
+        ),
         ("[[fact]]", "[[facts]]", "`facts`"),
         ("references =", "reference =", "`reference`"),
         ("words =", "word =", "`word`"),

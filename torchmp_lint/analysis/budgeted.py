@@ -59,6 +59,7 @@ _LARGE_RUN = 150
 _MATTERS = int(LEADING | CAUSES | Effect.MAKES_MODULE)
 _ON_IMPORT = int(LEADING | CAUSES | Effect.REGISTERS | Effect.MAKES_TENSOR | Effect.MAKES_MODULE)
 _COLLECTIVE_BY_RANK = int(Effect.COLLECTIVE | Effect.RANK)
+_TRAINS = int(Effect.TRAINS)
 _CUDA_DATASET = int(Effect.MAKES_DATASET | Effect.CUDA)
 _LOOSE_MODULE = int(Effect.MAKES_MODULE | Effect.KEEPS_LOOSE)
 _HELD_BY_A_DATASET = int(Effect.MAKES_UNPICKLABLE | Effect.CUDA | Effect.SETS_UP)
@@ -92,6 +93,8 @@ class Budgeted(Policy):
             self.skip(m, call.site, function.qualname, Reason.EARLIER_RUN, 0)
             return None
         if effects & BOUNDARY or (effects & LEADING and history.runs < _RUNS * _PATIENCE):
+            return 0
+        if own & _TRAINS and history.runs < _REPEATS and _has_room_to_train(m):
             return 0
         is_often = history.runs >= _RUNS * patience and not (work.is_registering and own & Effect.REGISTERS)
         is_often = is_often and not (history.repeats == 0 and _resolves_a_name(call))
@@ -170,6 +173,16 @@ class Budgeted(Policy):
         return Detail.NO_PASSES if sends_modules else Detail.NO_MODELS
 
 
+def _has_room_to_train(m: Machine) -> bool:
+    """With a wrapped model, the way to each step and each save leads as a boundary does.
+
+    Otherwise one pass through the model would use up the allowance of the whole training loop. The last part
+    of the overdraft is kept for real boundaries.
+    """
+    is_spent = m.work.spent >= (_OVERDRAFT - 1) * m.work.budget
+    return bool(m.passes.wrappers) and not (is_spent or m.context.forward or m.context.serving)
+
+
 def _holds_local_code(value: Value) -> bool:
     """A call that is handed a container with a lambda in it may take the lambda out."""
     held = (stored(each).element for each in options(value) if isinstance(each, Container))
@@ -204,7 +217,7 @@ def _may_show_something(candidate: Candidate, strict: bool) -> bool:
         effects & each == each for each in (_CUDA_DATASET, _LOOSE_MODULE)
     ):
         return True
-    if candidate.may_lack_a_group:
+    if candidate.may_lack_a_group or candidate.is_given_a_model:
         return True
     is_by_rank = (
         effects & _COLLECTIVE_BY_RANK == _COLLECTIVE_BY_RANK and candidate.features & Feature.BRANCHES

@@ -195,6 +195,11 @@ class Policy:
         """Each object that a config names has its own budget, so that a model cannot hide a dataset."""
         return self.own_budget(m, m.work.budget)
 
+    def begin_training(self, m: Machine) -> None:
+        """A model has been wrapped. What building it and the data has cost must not hide the steps."""
+        if not m.work.allowance and m.entry.is_program and m.first_time("training", m.context.process):
+            m.work.spent = 0
+
     def for_candidate(self, m: Machine) -> AbstractContextManager[None]:
         return self.own_budget(m, _ALTERNATIVE_BUDGET)
 

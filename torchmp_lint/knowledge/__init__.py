@@ -139,7 +139,10 @@ def load_knowledge(folder: Path) -> Knowledge:
             aliases.update(dict.fromkeys(schema.expand(pattern), target))
         for entry in data.get("fact", ()):
             fact = schema.read_fact(entry, kinds, file)
-            facts.update(dict.fromkeys(schema.expand_all(entry["names"]), fact))
+            names = schema.expand_all(entry["names"])
+            if taken := next((name for name in names if name in facts), ""):
+                raise schema.KnowledgeError(f"{file}: `{taken}` has a fact already")
+            facts.update(dict.fromkeys(names, fact))
         for entry in data.get("sign", ()):
             schema.require_keys(entry, ("references", "effects"), f"{file}, sign")
             add_signs(schema.expand_all(entry["references"]), schema.read_effects(entry, f"{file}, sign"))

@@ -12,7 +12,7 @@ class Effect(IntFlag):
     """It builds a loader."""
     COLLECTIVE = auto()
     EXONERATES = auto()
-    """It does something whose absence a rule reports, as `set_epoch` does."""
+    """It does something whose absence a rule reports, as seeding does."""
     CUDA = auto()
     SETS_UP = auto()
     """It changes other state that a child inherits: threads, the environment, open handles."""
@@ -32,6 +32,11 @@ class Effect(IntFlag):
     """It finds code from a string, so it may reach what nothing refers to."""
     NEEDS_GROUP = auto()
     """It makes a call that raises without a process group."""
+    SETS_EPOCH = auto()
+    READS_WEIGHTS = auto()
+    """It goes through a model's weights or their gradients."""
+    TRAINS = auto()
+    """It computes gradients or saves a checkpoint."""
 
 
 # Plain numbers, because the analysis tests these on every call and `IntFlag` is slow.

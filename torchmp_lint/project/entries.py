@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import BOUNDARY, Effect
 from torchmp_lint.project import roles
 from torchmp_lint.project.effects import Effects
@@ -36,6 +37,8 @@ class Candidate(NamedTuple):
     """Whether its file asks for workers or pinned memory anywhere."""
     may_lack_a_group: bool = False
     """Whether it is a module's public method that needs a process group, in a project that has ranks."""
+    is_given_a_model: bool = False
+    """Whether it is a hook to which a library's runner hands a model that may be wrapped."""
 
 
 @dataclass
@@ -157,7 +160,20 @@ class EntryFinder:
             is_of_a_module = is_offered and nodes[DefId(file, owner_of(chunk))].direct & Effect.MAKES_MODULE
             may_lack = bool(is_of_a_module and effects & Effect.NEEDS_GROUP) and self._has_ranks
             entry, direct = Entry(file, kind, name, chunk), nodes[where].direct
-            yield Candidate(entry, effects, direct, features, may_lack_a_group=may_lack)
+            is_hook = kind == "method" and self._is_a_hook_that_uses_the_model(where)
+            yield Candidate(
+                entry, effects, direct, features, may_lack_a_group=may_lack, is_given_a_model=is_hook
+            )
+
+    def _is_a_hook_that_uses_the_model(self, method: DefId) -> bool:
+        if not suggests("stage_of_a_run", own_name(method.chunk)):
+            return False
+        nodes, cls = self.graph.nodes, DefId(method.file, owner_of(method.chunk))
+        bases = (base for base in self.graph.symbols.lineage(cls) if isinstance(base, str))
+        facts = filter(None, map(self.graph.knowledge.fact_of_base, bases))
+        return any(fact.kind == "mmengine_hook" for fact in facts) and any(
+            "model" in nodes[each].attributes for each in (method, *nodes[method].edges)
+        )
 
     @cached_property
     def _has_ranks(self) -> bool:

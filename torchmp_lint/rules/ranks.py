@@ -9,7 +9,6 @@ from torchmp_lint.analysis.core.values import (
     FOREIGN,
     LABELS,
     OF_THE_MOMENT,
-    OPTIONAL,
     OUTPUT,
     SMALL,
     UNIQUE_TO_MAIN,
@@ -40,7 +39,8 @@ def is_reached_by_several(program: Program, event: Event, ranks: int = ALL_RANKS
         return False  # a tool may share its set-up with the trainer, and never run as several ranks
     if any(guard.means_one_process and _spawns_otherwise(program, guard) for guard in shared):
         return False
-    deciding = {name for guard in shared for name in guard.decision.reading.names}
+    read = (name for guard in shared for name in guard.decision.reading.names)
+    deciding = {name for name in read if not suggests("settings", name)}  # of `config["ddp"]`, only the key
     return not any(
         _may_pick_ranks(program, guard, deciding)
         for guard in guards_of(program, event)
@@ -80,11 +80,12 @@ def _may_pick_ranks(program: Program, guard: Guard, deciding: set[str]) -> bool:
             return program.truth(condition.other) is None
     if reading.means_ranks is not None and guard.side is not None:
         return guard.means_one_process
-    is_lost = reading.traits & BY_RANK or reading.traits & (FOREIGN | OPTIONAL) == OPTIONAL
     is_about_wrapper = not reading.names.isdisjoint(("isinstance", "hasattr"))
     is_named = guard.mentions("picks_ranks") or (guard.mentions("about_ranks") and not is_about_wrapper)
     is_named = is_named or not reading.names.isdisjoint(deciding)
-    return bool(is_lost or is_named or (reading.is_flag and not is_about_wrapper))
+    # A loss has been to the rank's own device, but a test of it is one of data, which any rank may pass.
+    is_lost = reading.is_lost and not reading.traits & OUTPUT
+    return is_lost or is_named or (reading.is_flag and not is_about_wrapper)
 
 
 def is_shared_file(program: Program, event: Save | Load) -> bool:
@@ -93,7 +94,14 @@ def is_shared_file(program: Program, event: Save | Load) -> bool:
     if not (event.is_by_rank or any(each.has_others and not any(guards_of(program, each)) for each in later)):
         return False
     path = event.path
-    own = BY_RANK | OUTPUT | LABELS | (OF_THE_MOMENT | UNIQUE_TO_MAIN if event.process.kind == "main" else 0)
+    if event.context.forward and event.context.forward.is_assumed and not isinstance(path, Const):
+        return False  # the batch is made up, so a name that is taken from it cannot be told
+    # A step that was read from a checkpoint is the same on every rank.
+    restored = sum(
+        {each.label for each in program.events(Load, event.process) if not traits_of(each.path) & BY_RANK}
+    )
+    own = BY_RANK | OUTPUT | LABELS & ~restored
+    own |= OF_THE_MOMENT | UNIQUE_TO_MAIN if event.process.kind == "main" else 0
     given = [each for each in options(path) if each != Const(None)]
     # A setting of any name will do for a load, which fills the GPU from a buffer just as well.
     is_known = all(_is_a_path(each) or (isinstance(event, Load) and _is_a_setting(each)) for each in given)

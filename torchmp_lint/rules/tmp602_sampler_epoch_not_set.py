@@ -29,7 +29,7 @@ def check(program: Program) -> Iterator[Hazard]:
         for signal in program.signals(Action.SET_EPOCH, Action.HANDED_OVER)
         if signal.kind is Action.SET_EPOCH or instances(signal.subject, "distributed_sampler")
     ]
-    if None in told or program.may_hide(Effect.EXONERATES):
+    if None in told or program.may_hide(Effect.SETS_EPOCH):
         return
     for iteration in program.events(Iteration):
         for sampler, path in _samplers(iteration.loader):

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import Collective, Event
+from torchmp_lint.analysis.core.events import Collective, Event, WrongSide
 from torchmp_lint.analysis.core.rank_events import Forward, Sign, Use
 from torchmp_lint.analysis.core.values import BUFFER, OUTPUT, Instance
 from torchmp_lint.analysis.program import Program
@@ -30,12 +30,15 @@ PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:
-    calls = [call for call in program.events(Forward) if call.wrapper]
+    # Where a method is asked of a model that may be wrapped, only the bare one gets as far as calling it.
+    refused = {use.site for use in program.events(WrongSide)}
+    calls = [call for call in program.events(Forward) if call.wrapper and call.site not in refused]
     for backward in backwards(program) if any(call.bare for call in calls) else ():
         feeding = [
             call for call in calls if call.process is backward.process and call.label & backward.traits
         ]
-        first_calls = {call.wrapper: call for call in reversed(feeding) if call.bare}
+        bare = (call for call in reversed(feeding) if call.bare and is_reached_by_several(program, call))
+        first_calls = {call.wrapper: call for call in bare}
         for call in first_calls.values():
             if _is_left_unsynchronised(program, call, backward) and isinstance(call.wrapper, Instance):
                 is_alone = all(other.bare for other in feeding)
@@ -60,9 +63,14 @@ def _is_left_unsynchronised(program: Program, call: Forward, backward: Use) -> b
         bool(steps)
         and not _calls_the_wrapper(program, call, backward)
         and not _averages(program, backward, steps[0])
-        and not program.may_hide(Effect.COLLECTIVE, backward.process)
-        and is_reached_by_several(program, call)
+        and not _may_average_unseen(program, backward)
     )
+
+
+def _may_average_unseen(program: Program, backward: Use) -> bool:
+    """Whether a call was skipped that may exchange weights or gradients, as evaluation does not."""
+    needed = int(Effect.COLLECTIVE | Effect.READS_WEIGHTS)
+    return any(each.effects & needed == needed and each.process is backward.process for each in program.skips)
 
 
 def _share_a_loop(event: Event, backward: Use) -> bool:
@@ -74,7 +82,8 @@ def _calls_the_wrapper(program: Program, call: Forward, backward: Use) -> bool:
     trained = 0
     for other in backwards(program):
         trained |= other.traits if _share_a_loop(other, backward) else 0
-    handed = (each for each in program.signals(Sign.WRAPPER_HANDED_OVER) if each.subject is call.wrapper)
+    earlier = (each for each in program.signals(Sign.WRAPPER_HANDED_OVER) if each.order < backward.order)
+    handed = (each for each in earlier if each.subject is call.wrapper)
     # Any pass with gradients arms the hooks, whether or not its result is used.
     return any(each.context.loops[-1:] == backward.context.loops[-1:] for each in handed) or any(
         other.label & trained or other.context.loops == backward.context.loops or other.site == call.site

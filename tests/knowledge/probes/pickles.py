@@ -40,6 +40,11 @@ def arrays():
     return "arrays.npz"
 
 
+def cells():
+    load("anndata").AnnData(load("numpy").ones((2, 2))).write_h5ad("cells.h5ad")
+    return "cells.h5ad"
+
+
 def video():
     av, pixels = load("av"), load("numpy").zeros((32, 32, 3), "uint8")
     with av.open("video.mp4", "w") as container:

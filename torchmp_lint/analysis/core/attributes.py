@@ -38,6 +38,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     member_of,
     named,
+    note_choice_by_rank,
     options,
     overridable,
 )
@@ -58,9 +59,7 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
             return attributes_of(m, base, site)
         return imports.module_attribute(m, imports.local_copy(m, base), name, site)
     if isinstance(base, Union):
-        if name == "module":
-            base = hooks.asked_for_module.run(m, base, site)
-        return join_all(attribute(m, option, name, site) for option in options(base) if option != NONE)
+        return _of_any(m, base, name, site)
     if isinstance(base, Class):
         if name in ("__name__", "__qualname__"):
             return Const(base.qualname.rpartition(".")[2])
@@ -95,6 +94,14 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
     names.dereference(m, base, site)
     found = hooks.attribute_of_other.run(m, base, name)
     return traces.follow(m, base, traces.Step("attribute", site, name), found) if base.trace else found
+
+
+def _of_any(m: Machine, base: Union, name: str, site: Site) -> Value:
+    answering = hooks.asked_for_module.run(m, base, site) if name == "module" else base
+    found = join_all(attribute(m, option, name, site) for option in options(answering) if option != NONE)
+    if base.may_go_by_rank:
+        note_choice_by_rank(found)
+    return found
 
 
 def _name_of(function: Function) -> Value:

@@ -6,7 +6,7 @@ filled when it is read, from the planner's list of who registers there, and howe
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from torchmp_lint.analysis.core import imports, names
@@ -156,11 +156,21 @@ def any_member(m: Machine, owner: Value, pattern: Value, site: Site) -> Value:
             for _, name in offered or (() if files else m.code.listed(plan.makers_in(file))):
                 if fits(name, pattern):
                     found += options(m.attribute(module_in(m, file), name, site))
+        if not found and isinstance(option, Module) and option.is_package:
+            found += _imported_submodules(m, option, pattern)
     # A function that picks by name is not among its own choices.
     running = {function for function, calls in m.work.active.items() if calls}
     found = [each for each in found if each not in running]
     is_all_data = found and all(isinstance(each, Class) and each.fact for each in found)
     return join_all(found if is_all_data else [*found, UNKNOWN])
+
+
+def _imported_submodules(m: Machine, package: Module, pattern: Value) -> Iterator[Module]:
+    """`import core.trainer` makes `trainer` a name in `core`."""
+    for module in m.imports.modules.values():
+        parent, _, name = module.name.rpartition(".")
+        if parent == package.name and fits(name, pattern) and m.code.listed(plan.offered_by(module.file)):
+            yield module
 
 
 def methods_that_fit(m: Machine, owner: Value, pattern: Value, site: Site) -> list[Value]:

@@ -108,6 +108,7 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
     ):
         names.dereference(m, receiver, arguments.site)
         return _call_modelled(m, receiver, name, arguments)
+    arguments.name = ""  # another of a union's options may have set it
     method = m.attribute(receiver, name, arguments.site)
     if isinstance(method, Unknown) and method.hint == name and not name.startswith("__"):
         return _call_modelled(m, UNKNOWN, name, arguments)

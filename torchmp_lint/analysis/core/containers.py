@@ -17,7 +17,6 @@ from torchmp_lint.analysis.core.values import (
     DELETED,
     EMPTY,
     FACTORY,
-    FOREIGN,
     FROM_INDEX,
     HASH_ORDER,
     INHERITED,
@@ -25,7 +24,6 @@ from torchmp_lint.analysis.core.values import (
     MAX_EXACT_ITEMS,
     NONE,
     NUMBER,
-    OPTIONAL,
     OTHERS,
     SMALL,
     STRINGS,
@@ -56,6 +54,7 @@ from torchmp_lint.analysis.core.values import (
     join,
     join_all,
     options,
+    overridable,
     some_of,
     traits_of,
 )
@@ -300,6 +299,8 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
                 for known, _ in entries(target):
                     m.store.write(target, known.value, UNKNOWN)
             else:
+                if isinstance(target, Config):
+                    _open_settings(m, target)
                 _add(m, target, OTHERS, Items((value,)), exact=False)
         elif isinstance(target, Sequence) and value is not DELETED:
             note_change(m, target, site, value)
@@ -317,6 +318,17 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
             hooks.set_environment_variable.run(m, key, value)
         if target.trace:
             traces.follow(m, target, traces.Step("changed", site, other=key))
+
+
+def _open_settings(m: Machine, config: Config) -> None:
+    """Code that writes into a config under computed keys overrides its defaults, in every section."""
+    sections = [config]
+    for section in sections:
+        for key, value in section.cell.items():
+            if type(value) is Config and value not in sections:
+                sections.append(value)
+            elif type(value) is Const and value is not DELETED and isinstance(key, str):
+                m.store.write(section, key, Unknown(key))
 
 
 def append(m: Machine, target: Container, more: Items, site: Site) -> None:
@@ -395,7 +407,7 @@ def _update_from(m: Machine, target: Dictionary, source: Value, site: Site) -> V
             if target.shows:
                 twins.note_write(m, target.shows, key.value, site)
             if isinstance(value, Const):
-                m.store.write(target, key.value, join(value, Unknown(_hint(key), FOREIGN | OPTIONAL)))
+                m.store.write(target, key.value, overridable(value, _hint(key)))
         _add(m, target, OTHERS, some_of([Unknown(traits=traits_of(source))]), exact=False)
     return NONE
 

@@ -21,13 +21,17 @@ from torchmp_lint.analysis.core.branches import branch
 from torchmp_lint.analysis.core.events import ALL_RANKS, Action
 from torchmp_lint.analysis.core.frames import leave
 from torchmp_lint.analysis.core.machine import Call, Machine, Pause
+from torchmp_lint.analysis.core.marking import with_traits
 from torchmp_lint.analysis.core.ranks import as_seen
 from torchmp_lint.analysis.core.values import (
+    AGREED,
     ANYTHING,
     EMPTY,
     FALSE,
+    LABELS,
     NEVER,
     NONE,
+    SMALL,
     TRUE,
     UNKNOWN,
     Const,
@@ -39,6 +43,7 @@ from torchmp_lint.analysis.core.values import (
     Value,
     join_all,
     options,
+    traits_of,
 )
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
@@ -111,6 +116,8 @@ def _operation(m: Machine, node: ir.Operation) -> Value:
 
 def operate(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
     result = operators.binary(m, left, operator, right, site)
+    if operator == "/" and traits_of(left) & LABELS and not traits_of(left) & (AGREED | SMALL):
+        result = with_traits(result, 0, AGREED)  # a loss over a count of all ranks is still this rank's own
     if left.trace or right.trace:
         return traces.follow_any(m, (left, right), traces.Step("operand", site, operator), result)
     return result

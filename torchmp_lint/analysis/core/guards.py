@@ -34,6 +34,7 @@ from torchmp_lint.analysis.core.values import (
     constant,
     held_traits,
     join,
+    note_choice_by_rank,
     options,
     some_of,
 )
@@ -90,6 +91,9 @@ def follow(
         for holder, key in m.store.changes(position):
             if key is ITEMS:
                 as_own_share(m, holder)
+    if kind != "test" or split or reading.may_be_about_ranks:
+        note_choice_by_rank(result, *m.store.changes(position).values())
+        m.frame.may_leave_by_rank |= len(m.frame.exits) > exits
     decision.sides = tuple(sides)
     if len(m.log.events) > count or reading.traits & BY_RANK or (tried and m.context.loops):
         m.log.events.append(decision)

@@ -7,7 +7,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from torchmp_lint.analysis.core.events import Event, Loop
-from torchmp_lint.analysis.core.values import FIRST_LABEL, Instance, Value
+from torchmp_lint.analysis.core.values import BY_RANK, FIRST_LABEL, FOREIGN, LABELS, OPTIONAL, Instance, Value
+from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax.places import Site
 
 OWN_DATA = FIRST_LABEL
 """The label of data that the rank has picked out or gone into."""
@@ -22,13 +24,23 @@ class Reading(NamedTuple):
     """Its variables, attributes, keys and functions."""
     traits: int = 0
     is_flag: bool = False
-    """Whether it reads what an earlier branch has set one way or another."""
+    """Whether it reads what an earlier branch, perhaps one about ranks, has set one way or another."""
     is_computed: bool = False
     """Whether it reads what was worked out elsewhere, from something that is no longer known."""
     means_ranks: bool | None = None
     """The outcome which says that there are several ranks, if that is all that it asks."""
     is_remainder: bool = False
     """Whether it asks if one number divides another."""
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it reads the rank in a way that was not followed, or the result of a skipped call."""
+        return bool(self.traits & BY_RANK) or self.traits & (FOREIGN | OPTIONAL) == OPTIONAL
+
+    @property
+    def may_be_about_ranks(self) -> bool:
+        is_named = any(suggests(each, name) for name in self.names for each in ("picks_ranks", "about_ranks"))
+        return is_named or self.is_flag or self.is_lost or bool(self.traits & LABELS)
 
 
 @dataclass(eq=False)
@@ -153,6 +165,13 @@ class WorkWithoutGroup(MissingGroup):
     """A loader is built on such a path. It needs no group, but shows that the program goes on there."""
 
     FACT = "works without a process group"
+
+
+@dataclass(eq=False)
+class GroupLeftToLauncher(MissingGroup):
+    """A call needs the group, which accelerate does not make for a single process."""
+
+    set_up_at: Site
 
 
 @dataclass(eq=False)

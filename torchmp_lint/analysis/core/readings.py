@@ -44,6 +44,8 @@ def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
     parts = list(_parts(m, test))
     values = [value for _, value in parts]
     traits = traits_of(condition) | _emptiness(m, test)
+    if isinstance(test, (ir.Attribute, ir.Subscript)) and type(peek(m, test.base)) is Unknown:
+        traits &= ~OPTIONAL
     for value in values:
         traits |= traits_of(value) & (AGREED | FOREIGN | OPTIONAL)
     is_periodic = _is_periodic(test)
@@ -73,7 +75,8 @@ def _member(base: Value, key: object) -> Value:
         return base
     if isinstance(base, Heap) and key in base.cell:
         return base.cell[key]
-    return Unknown(traits=held_traits(base) & ~SMALL)
+    # An entry of what a skipped call has returned is a setting like any other, and goes by its name.
+    return Unknown(traits=held_traits(base) & ~(SMALL | OPTIONAL))
 
 
 def _parts(m: Machine, node: object) -> Iterator[tuple[str, Value]]:
@@ -93,14 +96,13 @@ def _parts(m: Machine, node: object) -> Iterator[tuple[str, Value]]:
 
 
 def _is_flag(value: Value) -> bool:
-    return (
-        type(value) is Union
-        and not traits_of(value) & LABELS
-        and any(
-            isinstance(each, Const) and (each.value is None or isinstance(each.value, (bool, str)))
-            for each in value.options
-        )
-    )
+    """Where a lone `True` or `False` comes from is not followed, since any test may compute one."""
+    if type(value) is not Union or traits_of(value) & LABELS:
+        return False
+    plain = [each.value for each in value.options if isinstance(each, Const)]
+    is_switch = len(plain) == len(value.options) and all(isinstance(each, bool) for each in plain)
+    has_mark = any(each is None or isinstance(each, (bool, str)) for each in plain)
+    return is_switch or (has_mark and value.may_go_by_rank)
 
 
 def _is_computed(value: Value) -> bool:

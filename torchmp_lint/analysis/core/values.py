@@ -143,6 +143,8 @@ class Union(Value):
     options: tuple[Value, ...]
     known_traits: int | None = field(default=None, init=False, compare=False)
     """Those of all its options, once `traits_of` has been asked."""
+    may_go_by_rank: bool = field(default=False, init=False, compare=False)
+    """Whether a condition that may be about ranks has had a part in choosing among them."""
 
     @property
     def trace(self) -> Trace | None:  # type: ignore[override]
@@ -571,8 +573,10 @@ def join_all(values: Iterable[Value]) -> Value:
     if len(given) == 1:
         return given[0]
     merged: dict[Value, None] = {}
+    may_go_by_rank = False
     for value in given:
         if type(value) is Union:
+            may_go_by_rank |= value.may_go_by_rank
             for option in value.options:
                 merged[option] = None
         else:
@@ -582,8 +586,16 @@ def join_all(values: Iterable[Value]) -> Value:
     if len(merged) > _MAX_OPTIONS:
         merged = _bounded(merged)
     if len(merged) > 1:
-        return Union(tuple(merged))
+        union = Union(tuple(merged))
+        union.may_go_by_rank = may_go_by_rank
+        return union
     return next(iter(merged), UNKNOWN)
+
+
+def note_choice_by_rank(*values: Value | None) -> None:
+    for value in values:
+        if type(value) is Union:
+            value.may_go_by_rank = True
 
 
 def _thinned(values: Iterable[Value]) -> dict[Value, None]:

@@ -40,6 +40,11 @@ def _configure(m: Machine, runner: Instance, call: Call) -> None:
     )
 
 
+@initialiser("mmengine_hook")
+def _set_hook_up(m: Machine, hook: Instance, call: Call) -> None:
+    """It keeps nothing. Its stages are entries, to which `frameworks/parameters.py` hands a runner."""
+
+
 @method("mmengine_runner", "train val test")
 def _run(m: Machine, runner: Instance, call: Call) -> Value:
     config, site = runner.cell.get("cfg"), call.site

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core import hooks, names
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.values import UNKNOWN, External, Function, Value
+from torchmp_lint.analysis.core.values import UNKNOWN, External, Function, Unknown, Value
 from torchmp_lint.analysis.models.frameworks.lightning_hooks import unseen_trainer
 from torchmp_lint.analysis.models.torch import code_shapes
+from torchmp_lint.analysis.models.torch.wrappers import perhaps_wrapped
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.syntax import ir
@@ -28,6 +29,10 @@ def _identify(m: Machine, function: Function, parameter: ir.Parameter) -> Value 
             return unseen_trainer(m, function.site)
         if place == 2:
             return m.new_instance(function.site, m.knowledge.fact("lightning.pytorch.LightningModule"))
+    is_stage = fact and fact.kind == "mmengine_hook" and suggests("stage_of_a_run", function.name)
+    if is_stage and function.node.parameters.index(parameter) == 1:
+        model = perhaps_wrapped(m, Unknown("model"), "mmengine.MMDistributedDataParallel", function.site)
+        return m.new_instance(function.site, m.knowledge.fact("mmengine.Runner"), model=model)
     if not suggests("framework_type", parameter.annotation):
         return _by_use(m, function, parameter.name)
     first, *rest = parameter.annotation.split()[-1].split(".")

@@ -51,6 +51,8 @@ def _open(m: Machine, handle: Instance, call: Call) -> None:
         handle.notes.is_array = not ending.endswith(suffix)
         if ending.endswith(".npy"):
             handle.notes.replaced_by = Unknown(traits=ARRAY)
+    if (option := handle.option("only_with")) and not truth(call.keywords.get(option, NONE)):
+        handle.notes.replaced_by = Unknown()
     if option := handle.option("safe_without"):
         handle.notes.safe_to_share = call.open or truth(call.keywords.get(option, TRUE)) is not True
     picklers = []

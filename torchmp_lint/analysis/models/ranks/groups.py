@@ -9,7 +9,13 @@ from torchmp_lint.analysis.core.constants import across_traits
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
 from torchmp_lint.analysis.core.marking import with_traits
-from torchmp_lint.analysis.core.rank_events import Joining, MissingGroup, Sign, WorkWithoutGroup
+from torchmp_lint.analysis.core.rank_events import (
+    GroupLeftToLauncher,
+    Joining,
+    MissingGroup,
+    Sign,
+    WorkWithoutGroup,
+)
 from torchmp_lint.analysis.core.ranks import RANK
 from torchmp_lint.analysis.core.values import (
     BY_RANK,
@@ -21,6 +27,8 @@ from torchmp_lint.analysis.core.values import (
     Const,
     External,
     Instance,
+    Key,
+    Mark,
     Sequence,
     Unknown,
     Value,
@@ -46,6 +54,7 @@ from torchmp_lint.syntax.places import Site
 
 _ALONE = Const("alone")
 """In a group of one, or with a rank that cannot be told from other numbers."""
+_LEFT_TO_LAUNCHER = Key("where accelerate was set up")
 _MAY_JOIN = "a library may make the process group"
 
 
@@ -67,13 +76,18 @@ def _join(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
 
 @guards.handler.model
 def _fall_back(m: Machine, tried: range, proceed: Path) -> Value | None:
-    """A handler for a failed `init_process_group` that sets or returns `False` is a path without a group."""
+    """A handler for a failed `init_process_group` is a path without a group, if it notes the failure.
+
+    It may set or return `False`, or set the number of ranks to 1.
+    """
     if ledger(m).joined_at not in tried or m.context.loops:
         return proceed()
     set_state(m, GROUP, FALSE)
     position, exits, result = len(m.store.trail), len(m.frame.exits), proceed()
-    written = m.store.changes(position).values() if result else ()
-    if FALSE in (*written, *(way.value for way in m.frame.exits[exits:])) and ledger(m).joined_at in tried:
+    written = m.store.changes(position) if result else {}
+    counts = (value for (_, key), value in written.items() if suggests("rank_count", str(key)))
+    is_noted = FALSE in (*written.values(), *(way.value for way in m.frame.exits[exits:]))
+    if (is_noted or Const(1) in counts) and ledger(m).joined_at in tried:
         m.signal(m.nowhere, Sign.GOES_ON_ALONE)
     return result
 
@@ -88,9 +102,18 @@ def _number_the_ranks(m: Machine, subject: Value, call: Call, proceed: Proceed) 
     return proceed()
 
 
-@watches("accelerator fabric.launch")
-def _join_through_framework(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
-    if not isinstance(subject, Instance) or strategies.has_ranks(m, subject):
+@watches("accelerator")
+def _join_through_accelerate(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
+    """It makes a group only if a launcher has started several processes."""
+    if m.state.cell.get(GROUP, FALSE) == FALSE:
+        m.store.write(m.state, _LEFT_TO_LAUNCHER, Mark(call.site))
+    set_state(m, GROUP, TRUE)
+    return proceed()
+
+
+@watches("fabric.launch")
+def _join_through_fabric(m: Machine, fabric: Value, call: Call, proceed: Proceed) -> Value:
+    if isinstance(fabric, Instance) and strategies.has_ranks(m, fabric):
         set_state(m, GROUP, TRUE)
     return proceed()
 
@@ -111,6 +134,8 @@ def note_need(m: Machine, subject: Value, call: Call) -> None:
     is_assumed = context.serving or (context.forward and context.forward.is_assumed)
     if is_world(arguments_of(m, subject, call)) and not is_assumed:
         _if_without_group(m, MissingGroup, call.site, name_of(subject, call))
+        if isinstance(made := m.state.cell.get(_LEFT_TO_LAUNCHER), Mark):
+            m.emit(GroupLeftToLauncher(call.site, name_of(subject, call), True, made.site))
 
 
 def note_work(m: Machine, site: Site) -> None:

@@ -6,6 +6,7 @@ from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.marking import marked, with_traits
 from torchmp_lint.analysis.core.rank_events import Forward, Sign, Use
 from torchmp_lint.analysis.core.readings import peek
+from torchmp_lint.analysis.core.surroundings import route_to
 from torchmp_lint.analysis.core.values import (
     LABELS,
     UNKNOWN,
@@ -49,6 +50,7 @@ def _wrap(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
             lost = [each for each in options(wrapper.cell["module"]) if _is_a_lost_model(each)]
             parts = [part for part in tree(wrapper) if part is not wrapper and has_parameters(part)]
             ledger(m).parts.update((id(part), (part, wrapper)) for part in (*lost, *parts))
+            ledger(m).wrappers |= {wrapper} if lost or parts else set()
     return result
 
 
@@ -63,8 +65,7 @@ def _call_wrapper(m: Machine, wrapper: Value, call: Call, proceed: Proceed) -> V
     book.open_wrappers += 1
     result = proceed()
     book.open_wrappers -= 1
-    is_watched = any(owner is wrapper for _, owner in book.parts.values())
-    return _labelled(m, call, result, began, wrapper if is_watched else None)
+    return _labelled(m, call, result, began, wrapper if wrapper in book.wrappers else None)
 
 
 @watches("module.__call__ layer.__call__ module_container.__call__ . .forward")
@@ -113,10 +114,9 @@ def _outside_the_model(m: Machine, site: Site) -> Site:
     """The call by which the program has entered the wrapped model's own methods."""
     parts = (part for part, _ in ledger(m).parts.values() if isinstance(part, Instance) and part.cls)
     classes = {base.site[:2] for part in parts if part.cls for base in part.cls.order}
-    caller = m.context.caller
-    while caller and (site.file, owner_of(site.chunk)) in classes:
-        site, caller = caller.site, caller.outer
-    return site
+    route = route_to(m, site)
+    inside = [place for place, each in enumerate(route[:-1]) if (each.file, owner_of(each.chunk)) in classes]
+    return route[inside[-1] + 1] if inside else site
 
 
 @watches("torch.autograd.backward .backward")

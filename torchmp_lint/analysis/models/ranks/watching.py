@@ -35,6 +35,8 @@ class Ledger(Value):
         self.labels: dict[Hashable, int] = {}
         self.parts: dict[int, tuple[Value, Instance]] = {}
         """Each module under a DDP wrapper, and that wrapper. Unknown ones are equal, so `id` is the key."""
+        self.wrappers: set[Value] = set()
+        """Those that have had such modules. A model may be wrapped more than once."""
         self.bare_labels = 0
         """Those of calls that went past a wrapper."""
         self.open_wrappers = 0

@@ -52,7 +52,7 @@ class _State(Trace):
             return part
         if step.name in ("copy", "deepcopy"):
             return self
-        if step.kind != "argument" or step.name not in _LEAVE_KEYS_ALONE:
+        if step.kind != "kept" and (step.kind != "argument" or step.name not in _LEAVE_KEYS_ALONE):
             for each in (self, part or self):
                 m.store.write(self.touched, each.keys, TRUE)
         return None

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 
+from torchmp_lint.analysis.core import surroundings
 from torchmp_lint.analysis.core.events import Unreduced
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.traces import Step, Trace, attach
@@ -27,6 +28,7 @@ from torchmp_lint.analysis.core.values import (
     options,
 )
 from torchmp_lint.analysis.models.torch import wrapped_paths
+from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
 _KEEP_THE_SHAPE = frozenset(
@@ -82,8 +84,15 @@ class _Gathered(Trace):
 
     def _note_backward(self, m: Machine, step: Step) -> None:
         has_gradient = step.call is None or step.call.open or (step.call.get(0, "gradient") or NONE) != NONE
+        if surroundings.is_tried(m, step.site, "RuntimeError") and _is_tried_again(m, step.site):
+            return
         if not has_gradient and wrapped_paths.is_surely_wrapped(m, step.site, self.wrapper, also="shape"):
             m.emit(Unreduced(step.site, self.site, self.wrapper, self.is_sure, self.is_mean))
+
+
+def _is_tried_again(m: Machine, site: Site) -> bool:
+    handlers = (node.handlers for node, _ in surroundings.nesting(m, site) if isinstance(node, ir.Try))
+    return "backward" in surroundings.names_in(tuple(handlers))
 
 
 def note_reduction(m: Machine, name: str, options_given: Mapping[str, Value]) -> None:

@@ -60,10 +60,11 @@ def _compute(m: Machine, fact: Fact, call: Call) -> Value:
     if m.passes.wrappers:
         gathering.note_reduction(m, name, call.keywords)
     parallel, needs_dimensions = fact.options.get("parallel"), bool(fact.options.get("needs_dimensions"))
+    factors = [call.keywords.get(each) for each in ("alpha", "beta")]  # torch takes these as plain numbers
     result = combine(
         m,
         call.site,
-        call.values,
+        [each for each in call.values if not any(each is factor for factor in factors)],
         parallel=parallel,
         needs_dimensions=needs_dimensions,
         differentiable=name not in NOT_DIFFERENTIABLE,

@@ -146,7 +146,11 @@ def _of_tensor(m: Machine, tensor: Tensor, call: Call) -> Value:
     name, site = call.name, call.site
     if name in _CASTS:
         keeps_grad = tensor.traits if _CASTS[name] else tensor.traits & ~(NEEDS_GRAD | NON_LEAF)
-        return replace(tensor, traits=keeps_grad & ~MAYBE_MODULE, floating=_CASTS[name])
+        # A module has `float()` and `half()` too.
+        is_model = suggests("model", getattr(call.before_dot, "name", ""))
+        return replace(
+            tensor, traits=keeps_grad if is_model else keeps_grad & ~MAYBE_MODULE, floating=_CASTS[name]
+        )
     if name == "detach_":
         m.signal(site, Action.DETACHED, tensor)
     if name in ("detach", "detach_"):

@@ -6,6 +6,7 @@ from torchmp_lint.analysis.core import hooks, surroundings
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import WrongSide
 from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
     OTHERS,
@@ -121,15 +122,24 @@ def _is_made_alike(model: Instance, other: Value) -> bool:
 
 
 def _is_optional(m: Machine, wrappers: list[Instance], site: Site) -> bool:
-    """Whether the `if` that wraps has no other arm, in which a library may wrap in a way of its own."""
+    """Whether the `if` that wraps has no other arm in which a library may wrap in a way of its own."""
     here = surroundings.guards_on(m, surroundings.route_to(m, site))
     guards = wrapped_paths.deciding(m, wrappers[:1], here)
     return bool(guards) and all(
-        isinstance(guard.statement, ir.If)
-        and not guard.statement.otherwise
-        and (guard.outcome or _returns_a_variable(guard.statement.body))
+        isinstance(guard.statement, ir.If) and _leaves_the_model_alone(guard.statement, guard.outcome)
         for guard in guards
     )
+
+
+def _leaves_the_model_alone(choice: ir.If, wraps_if: bool) -> bool:
+    """Whether the other arm hands to no call what the arm that wraps hands to one first."""
+    own, other = (choice.body, choice.otherwise) if wraps_if else (choice.otherwise, choice.body)
+    if not own:
+        return _returns_a_variable(other)
+    firsts = (node.args[0] for node in walk(own) if isinstance(node, ir.Call) and node.args)
+    wrapped = {each.name for each in firsts if isinstance(each, (ir.Name, ir.Attribute))}
+    handed = tuple((node.args, node.keywords) for node in walk(other) if isinstance(node, ir.Call))
+    return not other or (bool(wrapped) and wrapped.isdisjoint(surroundings.names_in(handed)))
 
 
 def _returns_a_variable(block: ir.Block) -> bool:

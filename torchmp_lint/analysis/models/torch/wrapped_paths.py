@@ -54,10 +54,18 @@ def doubts_at(m: Machine, site: Site, wrappers: list[Instance], *, also: str = "
         if (
             guard not in built
             and _is_about_wrapping(guard.test, guard.statement, flags)
-            and not _lacks_another_name(guard)
+            and not (_lacks_another_name(guard) or _only_wants_a_value(guard, built))
         )
         or (also and guard.statement and any(suggests(also, name) for name in names_in(guard.test)))
     ]
+
+
+def _only_wants_a_value(guard: Guard, built: list[Guard]) -> bool:
+    """`assert device` holds on both paths, unless that very test has chosen between them."""
+    if not (guard.is_assertion and isinstance(guard.test, (ir.Name, ir.Attribute))):
+        return False
+    is_the_choice = any(each.meaning[0] == guard.meaning[0] for each in built)
+    return not (is_the_choice or suggests("has_ranks", guard.test.name))
 
 
 def _lacks_another_name(guard: Guard) -> bool:

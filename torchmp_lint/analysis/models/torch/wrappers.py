@@ -43,6 +43,7 @@ def _wrapper(m: Machine, wrapper: Instance, call: Call) -> None:
     wrapper.notes.built_by = m.frame.receiver if m.frame.defining else None
     if not wrapper.option("shards"):
         m.passes.wrappers.append(wrapper)
+        m.policy.begin_training(m)
     if wrapper.kind == "ddp":
         _join_ranks(m, wrapper, arguments, call)
     else:
@@ -80,7 +81,9 @@ def is_plain_ddp(wrapper: Instance) -> bool:
 def perhaps_wrapped(m: Machine, model: Value, wrapper_name: str, site: Site) -> Value:
     """A model as a framework hands it on: wrapped where there are several GPUs, and otherwise bare."""
     fact = m.knowledge.fact(wrapper_name)
-    wrapper = m.new_instance(site, fact and replace(fact, options={"only_hides": True}), module=model)
+    wrapper = m.new_instance(
+        site, fact and replace(fact, options={**fact.options, "only_hides": True}), module=model
+    )
     wrapper.notes.route, wrapper.notes.is_frameworks = surroundings.route_to(m, site), True
     m.passes.wrappers.append(wrapper)
     return join_all((model, wrapper))
