@@ -31,7 +31,7 @@ PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True)
 
 def check(program: Program) -> Iterator[Hazard]:
     # Where a method is asked of a model that may be wrapped, only the bare one gets as far as calling it.
-    refused = {use.site for use in program.events(WrongSide)}
+    refused = {use.site for use in program.events(WrongSide) if use.name != "module"}
     calls = [call for call in program.events(Forward) if call.wrapper and call.site not in refused]
     for backward in backwards(program) if any(call.bare for call in calls) else ():
         feeding = [

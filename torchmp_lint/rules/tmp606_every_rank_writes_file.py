@@ -3,14 +3,15 @@
 Every rank runs the whole script, so each opens the file, empties it and writes its own copy. The writes
 interleave. What is left may fail to load, or load without an error and mix the values of several ranks.
 
-It is not reported when a test of the rank, or a condition that may be one, guards the call; when the rank,
-the process id or a temporary name is in the path; when the path is unknown; under a file lock; or when a
-framework does the saving.
+It is a warning inside `forward`, where a save is mostly a dump for debugging. It is not reported when a test
+of the rank, or a condition that may be one, guards the call; when the rank, the process id or a temporary
+name is in the path; when the path is unknown; under a file lock; or when a framework does the saving.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, OTHER_RANK, Collective, Reason
 from torchmp_lint.analysis.core.rank_events import Joining, Save, Sign
@@ -48,7 +49,8 @@ def check(program: Program) -> Iterator[Hazard]:
         else:
             continue
         outcome = f"may leave a damaged or mixed file, {SEVERAL}"
-        yield Hazard(save.site, message, notes, outcome=outcome, hints=_for_the_fix(program, save))
+        hazard = Hazard(save.site, message, notes, outcome=outcome, hints=_for_the_fix(program, save))
+        yield replace(hazard, severity="warning") if save.context.forward else hazard
 
 
 def _for_the_fix(program: Program, save: Save) -> dict[str, tuple[str, ...]]:

@@ -23,6 +23,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.models.configs import trees
+from torchmp_lint.analysis.models.python.builtins import make_dictionary
 from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.config_parser import JSON, YAML
@@ -98,7 +99,8 @@ def _is_called_config(m: Machine, path: Value) -> bool:
 def _copy(m: Machine, fact: Fact, call: Call) -> Value:
     if not call.values and not call.open:
         return m.new(Config, call.site)
-    given = trees.structured(m, call.first, call.site)
+    has_entries = fact.options.get("like_dict") and call.keywords
+    given = make_dictionary(m, call) if has_entries else trees.structured(m, call.first, call.site)
     if not trees.dictionaries(given):
         return given if isinstance(given, Unknown) and call.values else Unknown()
     return trees.copied(m, given, call.site)

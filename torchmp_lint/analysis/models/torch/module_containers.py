@@ -59,6 +59,10 @@ def _as_container(m: Machine, module: Instance, call: Call) -> Value:
         if module.fact and module.fact.short_name.startswith("Parameter"):
             module.notes.parameter_origins = frozenset({module.site})
         return module
+    if loose := m.passes.fetched.get(module):
+        # The layers of a `ModuleList` that came out of a plain list are as loose as that.
+        for child in instances(containers.stored(children).element):
+            m.passes.fetched[child], child.registered = loose, module.registered
     if call.name == "__getitem__" and isinstance(call.first, SliceValue) and isinstance(result, Container):
         part = m.new_instance(call.site, module.fact)
         part.cell[CHILDREN], part.notes.parameter_origins = result, module.notes.parameter_origins

@@ -64,7 +64,7 @@ def _only_wants_a_value(guard: Guard, built: list[Guard]) -> bool:
     """`assert device` holds on both paths, unless that very test has chosen between them."""
     if not (guard.is_assertion and isinstance(guard.test, (ir.Name, ir.Attribute))):
         return False
-    is_the_choice = any(each.meaning[0] == guard.meaning[0] for each in built)
+    is_the_choice = any(each.meaning[0] == guard.meaning[0] for each in built if not each.is_assertion)
     return not (is_the_choice or suggests("has_ranks", guard.test.name))
 
 
