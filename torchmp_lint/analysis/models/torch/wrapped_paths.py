@@ -13,6 +13,7 @@ from functools import partial
 from torchmp_lint.analysis.core import hooks, surroundings
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
 from torchmp_lint.analysis.core.nodes import walk
+from torchmp_lint.analysis.core.readings import peek
 from torchmp_lint.analysis.core.surroundings import Guard, names_in, shape
 from torchmp_lint.analysis.core.values import (
     Dictionary,
@@ -47,25 +48,28 @@ def doubts_at(m: Machine, site: Site, wrappers: list[Instance], *, also: str = "
     """
     guards = surroundings.guards_on(m, surroundings.route_to(m, site))
     built = deciding(m, wrappers, [])
-    flags = _flags([guard for guard in built if guard not in guards])
+    choosing = [guard for guard in built if guard not in guards]
+    flags = _flags(choosing)
     return [
         guard
         for guard in guards
         if (
             guard not in built
             and _is_about_wrapping(guard.test, guard.statement, flags)
-            and not (_lacks_another_name(guard) or _only_wants_a_value(guard, built))
+            and not (_lacks_another_name(guard) or _holds_either_way(guard, wrappers, choosing))
         )
         or (also and guard.statement and any(suggests(also, name) for name in names_in(guard.test)))
     ]
 
 
-def _only_wants_a_value(guard: Guard, built: list[Guard]) -> bool:
-    """`assert device` holds on both paths, unless that very test has chosen between them."""
-    if not (guard.is_assertion and isinstance(guard.test, (ir.Name, ir.Attribute))):
+def _holds_either_way(guard: Guard, wrappers: list[Instance], choosing: list[Guard]) -> bool:
+    """Whether an assertion cannot be one about wrapping: nothing decides that, or it only wants a value."""
+    if not guard.is_assertion or isinstance(guard.test, ir.Call):
         return False
-    is_the_choice = any(each.meaning[0] == guard.meaning[0] for each in built if not each.is_assertion)
-    return not (is_the_choice or suggests("has_ranks", guard.test.name))
+    choices = {each.meaning[0] for each in choosing if not each.is_assertion}
+    if not isinstance(guard.test, (ir.Name, ir.Attribute)):
+        return bool(wrappers) and not choices
+    return guard.meaning[0] not in choices and not suggests("has_ranks", guard.test.name)
 
 
 def _lacks_another_name(guard: Guard) -> bool:
@@ -93,6 +97,8 @@ def _flags(guards: list[Guard]) -> set[str]:
 
 
 def _is_about_wrapping(test: ir.Expr, choice: _Choice | None, flags: set[str]) -> bool:
+    if _unwrapped_in(test.operands[0] if isinstance(test, ir.Logic) else test):
+        return False  # it takes a wrapper for granted
     names = names_in(test)
     if not flags.isdisjoint(names) or any(suggests("wrapping", name) for name in names):
         return True
@@ -103,13 +109,15 @@ def _is_about_wrapping(test: ir.Expr, choice: _Choice | None, flags: set[str]) -
 
 def _unwrapped_in(code: object) -> set[object]:
     """The variables of which code takes `.module`."""
-    found = []
+    return {shape(getattr(each, "key", each)) for each in _taken_apart(code)}
+
+
+def _taken_apart(code: object) -> Iterator[ir.Expr]:
     for node in walk(code):
         if type(node) is ir.Attribute and node.name == "module":
-            found.append(node.base)
+            yield node.base
         elif type(node) is ir.Call and node.args[1:] == (_MODULE,) and shape(node.callee) == "getattr":
-            found.append(node.args[0])
-    return {shape(getattr(each, "key", each)) for each in found}
+            yield node.args[0]
 
 
 def _is_mirrored(choice: _Choice) -> bool:
@@ -146,8 +154,16 @@ def _sides(m: Machine, choice: _Choice, then: Path, otherwise: Path) -> tuple[Pa
     # A model that is wrapped come what may is still wrapped where a count of the GPUs takes it for bare.
     is_mistaken = not earlier and "device_count" in names_in(choice.test)
     is_mistaken = is_mistaken and all(each.kind == "data_parallel" for each in m.passes.wrappers)
+    models = join_all(peek(m, each) for each in _taken_apart(choice[1:3]))
+    is_wrapped = len(instances(models, *WRAPPERS)) == len(options(models))
+    if is_wrapped and not is_mistaken and _is_mirrored(choice):
+        return (then, _not_taken) if first else (_not_taken, otherwise)
     take = partial(_take, m, set() if is_mistaken else first | second)
     return partial(take, then, bool(first)), partial(take, otherwise, bool(second))
+
+
+def _not_taken() -> None:
+    """The arm for a bare model, where the model is sure to be wrapped."""
 
 
 @hooks.arguments_for.model
