@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from torchmp_lint.analysis.core import guards, hooks, names
+from torchmp_lint.analysis.core import guards, hooks, names, settled_tests
 from torchmp_lint.analysis.core.constants import NEGATIONS, compare, possible_ranks, truth
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
-from torchmp_lint.analysis.core.readings import peek, read
+from torchmp_lint.analysis.core.readings import read
 from torchmp_lint.analysis.core.values import (
     NONE,
     Const,
     Heap,
     Instance,
     Union,
-    Unknown,
     Value,
     join_all,
     options,
@@ -29,7 +28,7 @@ def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: P
         return then() if outcome else otherwise()
 
     # The condition is still recorded, since it may be the program's way to pick one rank.
-    earlier = _as_tested_before(m, test) if m.context.tested else None
+    earlier = settled_tests.earlier_outcome(m, test) if m.context.tested else None
 
     def take(path: Path, outcome: bool) -> Value | None:
         if earlier not in (None, outcome):
@@ -57,6 +56,7 @@ def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
             for operand in test.operands:
                 _narrow(m, operand, outcome)
     elif isinstance(test, ir.Compare):
+        settled_tests.assume(m, test, outcome)
         if test.operator == ("==" if outcome else "!="):
             hooks.assume_equal.run(m, test.left, test.right)
         if isinstance(test.right, ir.Literal) and NEGATIONS.get(test.operator, test.operator) != "in":
@@ -69,30 +69,7 @@ def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
         _keep(m, test, lambda option: truth(option) in (outcome, None))
         if not outcome:
             hooks.assume_false.run(m, test)
-        if option := _option(m, test):
-            m.context = m.context._replace(tested=(*m.context.tested, (option, outcome)))
-
-
-def _option(m: Machine, test: ir.Expr) -> Value | None:
-    """The option of the command line that a test reads. Other unknown values may change in place."""
-    if not isinstance(test, ir.Attribute):
-        return None
-    holder = peek(m, test.base)
-    is_parsed = isinstance(holder, Instance) and holder.kind == "namespace"
-    value = holder.cell.get(test.name) if isinstance(holder, Instance) and is_parsed else None
-    return value if type(value) is Unknown and value.hint == test.name else None
-
-
-def _as_tested_before(m: Machine, test: ir.Expr) -> bool | None:
-    """Inside `if args.distributed:`, and in all that it calls or starts, the same test holds again."""
-    if isinstance(test, ir.Not):
-        inner = _as_tested_before(m, test.operand)
-        return None if inner is None else not inner
-    if isinstance(test, ir.Logic):
-        outcomes, deciding = {_as_tested_before(m, each) for each in test.operands}, test.operator == "or"
-        return deciding if deciding in outcomes else None if None in outcomes else not deciding
-    option = _option(m, test)
-    return next((outcome for each, outcome in m.context.tested if each is option), None)
+        settled_tests.assume(m, test, outcome)
 
 
 def _narrow_by_check(m: Machine, test: ir.Call, outcome: bool) -> None:

@@ -95,8 +95,8 @@ class Context(NamedTuple):
     """Whether only an exception leads here."""
     on_cpu: bool = False
     """Whether an enclosing condition has found the chosen device to be the CPU."""
-    tested: tuple[tuple[Value, bool], ...] = ()
-    """The options of the command line that enclosing conditions have tested, with what they found."""
+    tested: frozenset[tuple[Hashable, bool]] = frozenset()
+    """What enclosing conditions have asked of the command line's options, with the answers."""
     iterated: Site | None = None
     """The expression whose items a `for` statement is asking for."""
     returns: list[Site] | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchmp_lint.analysis.core.notes import Notes
@@ -279,6 +279,8 @@ class Mark(Value):
 
     site: Site
     text: str = ""
+    under: frozenset[tuple[Hashable, bool]] = frozenset()
+    """What must hold of the command line's options for it to happen, as in `Context.tested`."""
 
 
 class Lazy(Value):
@@ -564,7 +566,7 @@ def join(left: Value, right: Value) -> Value:
     if isinstance(left, Items) and isinstance(right, Items):
         return _join_items(left, right)
     if isinstance(left, Mark):
-        return left
+        return replace(left, under=left.under & right.under) if isinstance(right, Mark) else left
     return join_all((left, right))
 
 

@@ -17,6 +17,7 @@ from torchmp_lint.analysis.core.events import (
 )
 from torchmp_lint.analysis.core.machine import Imports, Machine
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED, FORK_SAFE, NVML_CHECK, THREADS_STARTED
+from torchmp_lint.analysis.core.settled_tests import is_ruled_out
 from torchmp_lint.analysis.core.values import (
     NONE,
     UNKNOWN,
@@ -77,7 +78,7 @@ def start(
     event.child = Process("worker" if boundary.kind == "loader" else "child", event)
     event.held = contents(m, payload, pickled=False)
     if method.text == "fork":
-        event.inherited = dict(m.state.cell)
+        event.inherited = {key: each for key, each in m.state.cell.items() if not is_ruled_out(m, each)}
     elif method.text and m.context.process.kind != "reimport":
         event.inherited = dict(_reimport(m, boundary, method.text).state.cell)
         if method.text == "forkserver":

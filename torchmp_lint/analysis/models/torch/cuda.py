@@ -10,6 +10,7 @@ from torchmp_lint.analysis.core.events import Action, CudaUse, Transfer
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED, DEFAULT_DEVICE, NVML_CHECK
 from torchmp_lint.analysis.core.registry import function
+from torchmp_lint.analysis.core.settled_tests import note_first
 from torchmp_lint.analysis.core.values import (
     CHOSEN,
     CPU,
@@ -30,7 +31,6 @@ from torchmp_lint.analysis.core.values import (
     Device,
     Dictionary,
     External,
-    Mark,
     PerRank,
     Sequence,
     Tensor,
@@ -52,8 +52,7 @@ ONE_GPU, MPS = Device("cuda", indexed=True), Device("mps")
 
 def start(m: Machine, site: Site, text: str) -> None:
     """After this, a forked child cannot use CUDA."""
-    if CUDA_STARTED not in m.state.cell:
-        m.store.write(m.state, CUDA_STARTED, Mark(site, text))
+    note_first(m, CUDA_STARTED, site, text)
 
 
 def use(m: Machine, site: Site, text: str, *, names_cuda: bool = False) -> None:

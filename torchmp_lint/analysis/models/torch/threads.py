@@ -7,6 +7,7 @@ from torchmp_lint.analysis.core.events import ParallelWork
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.process_state import FORK_SAFE, THREADS_STARTED
 from torchmp_lint.analysis.core.registry import function, method
+from torchmp_lint.analysis.core.settled_tests import note_first
 from torchmp_lint.analysis.core.values import (
     FALSE,
     NONE,
@@ -34,8 +35,7 @@ PARALLEL_PRODUCT = 2_048
 def note_work(m: Machine, site: Site, library: str, text: str) -> None:
     if TRUE in options(m.state.cell.get(FORK_SAFE[library], FALSE)):
         return
-    if THREADS_STARTED[library] not in m.state.cell:
-        m.store.write(m.state, THREADS_STARTED[library], Mark(site, text))
+    note_first(m, THREADS_STARTED[library], site, text)
     if m.first_time("work", m.context.process, library):
         m.emit(ParallelWork(site, library, text))
 
