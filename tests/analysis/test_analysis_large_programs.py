@@ -2,6 +2,8 @@
 
 import pytest
 
+from torchmp_lint import Settings, check
+
 FORKS = """\
 import multiprocessing, torch
 import lib
@@ -49,3 +51,89 @@ def test_a_long_script_is_run_where_its_hazard_may_be(project, cli, workers, sys
     head = "import sys\nfrom torch.utils.data import DataLoader\n"
     project({"main.py": f"{head}{LONG_SET_UP}if __name__ == '__main__':\n    {loader}\n"})
     assert f"fails under {systems}" in cli("--no-cache").out
+
+
+def many_calls(count, body="pass"):
+    """`busy()` makes this many calls, each of another function."""
+    steps = "".join(f"def step{number}():\n    {body}\n" for number in range(count))
+    return steps + "def busy():\n" + "".join(f"    step{number}()\n" for number in range(count))
+
+
+TRAINER = """\
+import sys, torch
+from torch import nn
+from work import busy
+class Net(nn.Module):
+    def forward(self, x):
+        return x
+    def export(self):
+        pass
+class Trainer:
+    def __init__(self, model):
+        self.model = model
+    def fit(self):
+        busy()
+        self.save()
+    def save(self):
+        torch.save(self.model.export(), "last.pt")
+if __name__ == "__main__":
+    {before}
+    Trainer(nn.DataParallel(Net())).fit()
+"""
+
+
+def test_a_long_step_does_not_hide_the_save_after_it(project, places):
+    project({"main.py": TRAINER.format(before="pass"), "work.py": many_calls(150)})
+    assert places("--no-cache") == ["main.py:16:20: TMP407"]
+
+
+def test_a_long_set_up_does_not_hide_the_training(project, places):
+    data = many_calls(1300, "torch.utils.data.DataLoader([1])")
+    main = TRAINER.format(before="import data; data.busy()")
+    project({"main.py": main, "work.py": many_calls(1), "data.py": f"import torch\n{data}"})
+    assert places("--no-cache") == ["main.py:16:20: TMP407"]
+
+
+@pytest.mark.parametrize(
+    ("skipped", "expected"),
+    [("torch.manual_seed(1)", ["main.py:6:15: TMP602"]), ("sampler.set_epoch(1)", [])],
+)
+def test_only_a_skipped_set_epoch_excuses_a_sampler(project, places, skipped, expected):
+    main = """\
+import torch
+from torch.utils.data import DataLoader, DistributedSampler
+import work
+if __name__ == "__main__":
+    torch.distributed.init_process_group("gloo")
+    sampler = DistributedSampler(range(9))
+    for epoch in range(9):
+        list(DataLoader(range(9), sampler=sampler))
+    work.busy()
+    work.last(sampler)
+"""
+    last = f"def last(sampler):\n    {skipped}\n"
+    project({"main.py": main, "work.py": f"import torch\n{many_calls(1300, 'torch.manual_seed(1)')}{last}"})
+    assert places("--no-cache") == expected
+
+
+@pytest.mark.parametrize(("calls", "unfollowed"), [(100, 0), (1300, 1)])
+def test_a_call_that_some_entry_has_followed_is_no_possible_boundary(project, calls, unfollowed):
+    window = """\
+from multiprocessing import Pool
+from work import busy, load
+class Window:
+    def __init__(self):
+        busy()
+        load()
+    def show(self):
+        pass
+    def export(self):
+        Pool()
+"""
+    work = many_calls(calls, "torch.manual_seed(1)") + "def load():\n    return tools.Pool()\n"
+    main = "from window import Window\nif __name__ == '__main__':\n    Window().show()\n"
+    project(
+        {"window.py": window, "work.py": f"import torch, tools\ntools = tools.get()\n{work}", "main.py": main}
+    )
+    labels = [each.label for each in check(["."], Settings(cache=False)).unfollowed]
+    assert labels.count("possible boundary") == unfollowed

@@ -29,6 +29,7 @@ class _Seen:
     methods: dict[str, None] = field(default_factory=dict)
     crossings: dict[str, Site | None] = field(default_factory=dict)
     lost: dict[str, Site | None] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
 
 
 class BoundaryNotes:
@@ -53,6 +54,7 @@ class BoundaryNotes:
                 methods=[each for each in (*START_METHODS, "unknown") if each in seen.methods],
                 crossings=_listed(seen.crossings, _MOST_CROSSINGS),
                 lost=_listed(seen.lost, _MOST_CROSSINGS),
+                skipped=[] if seen.methods else sorted(set(seen.skipped)),
             )
             for site, seen in self._seen.items()
         ]
@@ -94,7 +96,9 @@ def _collect(program: Program, defaults: list[str], seen: dict[Site, _Seen]) -> 
             found.lost["the model is unknown"] = None
     for skip in program.skips:
         if skip.effects & BOUNDARY or skip.reason is Reason.SIZE:
-            seen.setdefault(skip.site, _Seen("possible boundary")).lost[_skipped(skip)] = None
+            found = seen.setdefault(skip.site, _Seen("possible boundary"))
+            found.lost[_skipped(skip)] = None
+            found.skipped.append(skip.subject)
 
 
 def _skipped(skip: Skip) -> str:

@@ -29,6 +29,8 @@ class StoredBoundary(TypedDict):
     methods: list[str]
     crossings: list[tuple[str, Place | None]]
     lost: list[tuple[str, Place | None]]
+    skipped: list[str]
+    """Where it is only a call that may lead to a boundary, the functions that were not followed there."""
 
 
 class EntryResult(TypedDict):
@@ -136,6 +138,17 @@ class Standing:
             for other_file, other in self._speakers(file, self._runners.get(file, ()))
             if other["kind"] != "smoke test" and _replaces(other_file, other, file, entry)
         ]
+
+    def is_followed_elsewhere(self, file: str, call: StoredBoundary) -> bool:
+        """Whether another entry has gone through a call that one of this file has skipped."""
+        place = call["place"][:3]
+        return bool(call["skipped"]) and any(
+            other["kind"] != "smoke test"
+            and _ran(other, *place[:2])
+            and all(each["place"][:3] != place for each in other["boundaries"])
+            and all(any(f" {name} " in ran for ran in other["covers"].values()) for name in call["skipped"])
+            for _, other in self._speakers(file, self._runners.get(place[0], ()))
+        )
 
     def _speakers(
         self, file: str, entries: Iterable[tuple[str, EntryResult]]

@@ -32,8 +32,10 @@ def _question(m: Machine, test: ir.Expr) -> tuple[Hashable, bool] | None:
     if not isinstance(test, ir.Compare):
         return ((option,), True) if (option := _option(m, test)) else None
     option = _option(m, test.left) if isinstance(test.right, ir.Literal) else None
-    if option is None or test.operator not in ("==", "!="):
-        return option and ((option, test.operator, test.right), True)
+    if option is None:
+        return None
+    if test.operator not in ("==", "!="):
+        return (option, test.operator, test.right), True
     if test.right == _ZERO:
         return (option,), test.operator == "!="
     return (option, "==", test.right), test.operator == "=="
