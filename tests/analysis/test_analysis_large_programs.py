@@ -137,3 +137,32 @@ class Window:
     )
     labels = [each.label for each in check(["."], Settings(cache=False)).unfollowed]
     assert labels.count("possible boundary") == unfollowed
+
+
+@pytest.mark.parametrize(
+    ("exchanged", "expected"), [("loss", ["main.py:11:16: TMP603"]), ("next(model.parameters()).grad", [])]
+)
+def test_a_skipped_call_excuses_a_bypassed_wrapper_only_if_it_may_average(
+    project, places, exchanged, expected
+):
+    main = """\
+import torch
+from torch import nn
+import work
+if __name__ == "__main__":
+    torch.distributed.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
+    optimizer = torch.optim.SGD(model.parameters())
+    work.busy()
+    for x in torch.ones(9, 2):
+        optimizer.zero_grad()
+        loss = model.module(x).sum()
+        loss.backward()
+        work.exchange(model, loss)
+        optimizer.step()
+"""
+    exchange = f"def exchange(model, loss):\n    torch.distributed.all_reduce({exchanged})\n"
+    project(
+        {"main.py": main, "work.py": f"import torch\n{many_calls(1300, 'torch.manual_seed(1)')}{exchange}"}
+    )
+    assert places("--no-cache") == expected

@@ -68,9 +68,10 @@ def _is_left_unsynchronised(program: Program, call: Forward, backward: Use) -> b
 
 
 def _may_average_unseen(program: Program, backward: Use) -> bool:
-    """Whether a call was skipped that may exchange weights or gradients, as evaluation does not."""
-    needed = int(Effect.COLLECTIVE | Effect.READS_WEIGHTS)
-    return any(each.effects & needed == needed and each.process is backward.process for each in program.skips)
+    """Whether a call in the step was skipped that may exchange weights or gradients."""
+    needed, loops = int(Effect.COLLECTIVE | Effect.READS_WEIGHTS), backward.context.loops
+    in_step = (each for each in program.skips if each.context.loops[: len(loops)] == loops)
+    return any(each.effects & needed == needed and each.process is backward.process for each in in_step)
 
 
 def _share_a_loop(event: Event, backward: Use) -> bool:
