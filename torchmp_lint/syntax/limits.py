@@ -23,7 +23,7 @@ _STRING_OR_COMMENT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _LINK = re.compile(r"[(\[{]|[)\]}]|[,\n;]|[-+*/%&|^@~.$<>]+|\b(?:or|and|not|if|lambda|await)\b")
-_DEEP_INDENT = re.compile(rf"\n[ \t]{{{MAX_NESTING},}}[^\n]*:[ \t]*$", re.MULTILINE)
+_DEEP_INDENT = re.compile(rf"\n[ \t]{{{MAX_NESTING}}}[^\n]*:[ \t]*$", re.MULTILINE)
 _FORMATTED_FIELD = re.compile(r"\{[^{}\n]{200,}")
 
 
