@@ -166,3 +166,25 @@ if __name__ == "__main__":
         {"main.py": main, "work.py": f"import torch\n{many_calls(1300, 'torch.manual_seed(1)')}{exchange}"}
     )
     assert places("--no-cache") == expected
+
+
+def test_a_buffer_in_a_module_that_was_not_built_is_no_lost_state(project, places):
+    main = """\
+import torch
+from torch import nn
+from work import busy
+class Norm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.zeros(1))
+    def forward(self, x):
+        self.count += 1
+        return x / self.count
+def build():
+    busy()
+    return Norm()
+if __name__ == "__main__":
+    nn.DataParallel(build())(torch.ones(8))
+"""
+    project({"main.py": main, "work.py": many_calls(150)})
+    assert places("--no-cache") == []

@@ -10,7 +10,7 @@ from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.project.plan import HEADER
 from torchmp_lint.project.symbols import VARIABLE, Symbols
 from torchmp_lint.syntax.index import Definition, Feature
-from torchmp_lint.syntax.places import DefId, own_name, owner_of
+from torchmp_lint.syntax.places import DefId, owner_of
 
 GUARD = "<guard>"
 """The chunk name of the node for the code under a file's main guard."""
@@ -121,9 +121,10 @@ class Graph:
                 node.edges.update((run, None) for run in runs if isinstance(run, DefId))
                 node.direct |= self.knowledge.effects_of(base) | (fact.effects if fact else 0)
                 continue
-            for method in self.symbols.indexes[base.file].definitions[base.chunk].children:
-                if own_name(method).endswith("__") and own_name(method) != "__init_subclass__":
-                    node.edges[DefId(base.file, method)] = None
+            # One may be assigned, as in `__init__ = partialmethod(...)`.
+            for name, members in self.symbols.members(base).items():
+                if name.endswith("__") and name != "__init_subclass__":
+                    node.edges.update(dict.fromkeys(members))
         return node
 
 

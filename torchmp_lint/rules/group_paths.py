@@ -49,7 +49,9 @@ def is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Gu
     parting = {guard.decision for guards in joinings.values() for guard in guards} if need.is_sure else ()
     route, guards = list(guards_of(program, need)), []
     for guard in route:
-        if _says_one_process(guard) and any(joinings.values()):
+        if (_says_one_process(guard) and any(joinings.values())) or (
+            need.is_sure and guard.decision.reading.is_settled
+        ):
             continue
         is_open = (guard.decision in parting and not asks_for_group(guard)) or _most_lead_there(
             program, guard, need

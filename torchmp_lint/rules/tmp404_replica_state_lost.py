@@ -51,6 +51,8 @@ def check(program: Program) -> Iterator[Hazard]:
             for access in reversed(accesses)
             if access.written is not None and not access.in_place
             if (forward := access.context.forward) and not forward.stored
+            # A constructor that was not followed may have made it a buffer, which `+=` changes in place.
+            if not (access.accumulates and access.owner.notes.half_built)
         }
         yield from (hazard for write in writes.values() for hazard in _judge(program, write, accesses))
 

@@ -44,7 +44,8 @@ def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: P
 
     paths = partial(take, then, True), partial(take, otherwise, False)
     if m.watches_ranks:
-        return guards.follow(m, "test", paths, read(m, test, condition), condition)
+        reading = read(m, test, condition)._replace(is_settled=earlier is not None)
+        return guards.follow(m, "test", paths, reading, condition)
     return m.either(*paths)
 
 

@@ -120,7 +120,8 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
 def _is_a_loader(name: str, call: Call) -> bool:
     if "num_workers" not in call.keywords or not suggests("loader", name) or suggests("threads", name):
         return False
-    is_torchs = any(dataset.cls for dataset in instances(call.get(0, "dataset"), "dataset"))
+    given = instances(call.get(0, "dataset"), "dataset", "hf_dataset", "web_dataset")
+    is_torchs = any(dataset.cls or dataset.kind != "dataset" for dataset in given)
     return is_torchs or not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
 
 

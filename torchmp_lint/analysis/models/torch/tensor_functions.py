@@ -39,6 +39,7 @@ from torchmp_lint.analysis.core.values import (
     Unknown,
     Value,
     all_traits,
+    constant,
     has_tensor,
     integer,
     options,
@@ -94,7 +95,7 @@ def _make(m: Machine, fact: Fact, call: Call) -> Value:
         resources.note_draw(m, call)
     if truth(call.keywords.get("requires_grad", FALSE)):
         traits |= NEEDS_GRAD
-    ndim, size = _shape(takes, fact, call)
+    ndim, size = (0, 1) if takes == "data" and _is_given_a_number(m, call) else _shape(takes, fact, call)
     made = Tensor(call.site, CPU, traits, ndim, size, _is_floating(m, fact, call))
     if takes == "shape" and len(call.args) > 1 and call.first == Const(1):
         made = replace(made, trace=batches.one_sample(m))
@@ -117,6 +118,15 @@ def _make(m: Machine, fact: Fact, call: Call) -> Value:
     if fact.options.get("fills") and (size or 0) > threads.PARALLEL_ELEMENTS:
         threads.note_work(m, call.site, "torch", "filling a large tensor")
     return made
+
+
+def _is_given_a_number(m: Machine, call: Call) -> bool:
+    """An unknown argument for a parameter whose default is a number is taken for one."""
+    written = call.node.args[0] if call.node and call.node.args else None
+    if not (isinstance(written, ir.Name) and isinstance(call.first, Unknown) and m.frame.function):
+        return False
+    default = constant(m.frame.function.defaults.get(written.name))
+    return type(default) in (int, float) and not call.first.traits & ARRAY
 
 
 def _shape(takes: str, fact: Fact, call: Call) -> tuple[int | None, int | None]:
