@@ -38,7 +38,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     member_of,
     named,
-    note_choice_by_rank,
+    one_for_each,
     options,
     overridable,
 )
@@ -98,10 +98,7 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
 
 def _of_any(m: Machine, base: Union, name: str, site: Site) -> Value:
     answering = hooks.asked_for_module.run(m, base, site) if name == "module" else base
-    found = join_all(attribute(m, option, name, site) for option in options(answering) if option != NONE)
-    if base.may_go_by_rank:
-        note_choice_by_rank(found)
-    return found
+    return one_for_each(base, (attribute(m, each, name, site) for each in options(answering) if each != NONE))
 
 
 def _name_of(function: Function) -> Value:

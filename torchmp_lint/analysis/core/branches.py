@@ -16,7 +16,7 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Union,
     Value,
-    join_all,
+    one_for_each,
     options,
 )
 from torchmp_lint.syntax import ir
@@ -92,4 +92,4 @@ def _keep(m: Machine, subject: ir.Expr, fits: Callable[[Value], bool]) -> None:
         value = holder.cell.get(subject.name)
         kept = list(filter(fits, value.options)) if type(value) is Union else None
         if kept and len(kept) < len(options(value or NONE)):
-            m.store.write(holder, subject.name, join_all(kept))
+            m.store.write(holder, subject.name, one_for_each(value or NONE, kept))

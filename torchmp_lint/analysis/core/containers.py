@@ -53,6 +53,7 @@ from torchmp_lint.analysis.core.values import (
     integer,
     join,
     join_all,
+    one_for_each,
     options,
     overridable,
     some_of,
@@ -182,7 +183,7 @@ def _item(m: Machine, base: Value, key: Value, site: Site) -> Value:
     if isinstance(base, Union):
         if has_tensor(base):
             return hooks.item_of_other.run(m, base, key, site)
-        return join_all(_item(m, option, key, site) for option in base.options if option != NONE)
+        return one_for_each(base, (_item(m, each, key, site) for each in base.options if each != NONE))
     if isinstance(base, Container):
         if m.context.serving and traits_of(key) & FROM_INDEX:
             m.signal(site, Action.INDEXED_PER_SAMPLE, base)

@@ -42,6 +42,7 @@ from torchmp_lint.analysis.core.values import (
     SliceValue,
     Value,
     join_all,
+    note_choice_by_rank,
     options,
     traits_of,
 )
@@ -139,6 +140,7 @@ def _logic(m: Machine, node: ir.Logic) -> Value:
         m.ranks = ranks
         pick = partial(_short_circuit, goes_on)
         value = constants.across_ranks(pick, value, right) or pick(value, right)
+        note_choice_by_rank(value)  # an operand is not read as a condition is, so any may be about ranks
     return value
 
 

@@ -43,7 +43,7 @@ def run_frame(m: Machine, frame: Frame, body: ir.Block, called_at: Site) -> Valu
         store.undo(frame.position, everything=True)
         store.merge([way.changes for way in frame.exits])
         result = _returned(frame.exits)
-        if frame.may_leave_by_rank:
+        if frame.may_jump_by_rank:
             note_choice_by_rank(result, *store.changes(frame.position).values())
     m.frame, m.context, m.ranks = outer, context, frame.ranks
     if context.returns is not None and frame.returned_at:

@@ -76,7 +76,7 @@ def follow(
     split = per_rank(condition or NONE)
     by_rank = truth(split.first) != truth(split.other) if split else reading.traits & BY_RANK
     before = dict(m.frame.scope.cell) if by_rank or reading.traits & LABELS else None
-    exits, position = len(m.frame.exits), len(m.store.trail)
+    exits, position, jumps = len(m.frame.exits), len(m.store.trail), m.frame.jumps
     result = m.either(*(partial(timed, path) for path in paths))
     if before is not None:
         changed = {name: value for name, value in m.frame.scope.cell.items() if value is not before.get(name)}
@@ -93,7 +93,7 @@ def follow(
                 as_own_share(m, holder)
     if kind != "test" or split or reading.may_be_about_ranks:
         note_choice_by_rank(result, *m.store.changes(position).values())
-        m.frame.may_leave_by_rank |= len(m.frame.exits) > exits
+        m.frame.may_jump_by_rank |= m.frame.jumps > jumps
     decision.sides = tuple(sides)
     if len(m.log.events) > count or reading.traits & BY_RANK or (tried and m.context.loops):
         m.log.events.append(decision)
@@ -161,7 +161,14 @@ def note_statement(m: Machine, node: ir.Expr) -> None:
         m.emit(Decision(m.nowhere, "assertion", (), read(m, node, NONE)))
 
 
+def note_merge(m: Machine, position: int) -> None:
+    """The ways out of a loop or a pass have just been merged, from `position` on."""
+    if m.frame.may_jump_by_rank:
+        note_choice_by_rank(*m.store.changes(position).values())
+
+
 def note_jump(m: Machine, kind: str, site: Site) -> None:
+    m.frame.jumps += kind != "raise"
     m.emit(Jump(site, kind, tuple(each.loop for each in m.frame.loops)))
 
 

@@ -103,6 +103,7 @@ def _repeat(m: Machine, loop: Loop, values: tuple[Value, ...], body: Callable[[V
     store.undo(checkpoint.position)
     store.close(checkpoint)
     store.merge(ends)
+    guards.note_merge(m, checkpoint.position)
     return bool(ends)
 
 
@@ -119,6 +120,7 @@ def _one_pass(m: Machine, open_loop: OpenLoop, value: Value, body: Callable[[Val
         open_loop.continues.append(store.changes(open_loop.pass_position))
     store.undo(open_loop.pass_position, everything=True)
     store.merge(open_loop.continues)
+    guards.note_merge(m, open_loop.pass_position)
     return True
 
 

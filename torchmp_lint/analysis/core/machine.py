@@ -164,8 +164,10 @@ class Frame:
         self.pauses: list[Pause] | None = None
         """Not `None` if a `yield` ends this run of the function, as it does in a context manager."""
         self.returned_at: Site | None = None
-        self.may_leave_by_rank = False
-        """Whether one of its exits is under a condition that may be about ranks."""
+        self.jumps = 0
+        """How many `return`, `break` and `continue` statements it has run, in a program that has ranks."""
+        self.may_jump_by_rank = False
+        """Whether one of those was under a condition that may be about ranks."""
 
 
 class Imports:

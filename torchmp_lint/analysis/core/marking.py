@@ -19,7 +19,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
-    join_all,
+    one_for_each,
     options,
 )
 
@@ -33,7 +33,7 @@ def with_traits(value: Value, added: int, removed: int = 0) -> Value:
         new = tuple([with_traits(each, added, removed) for each in old])
         if all(map(is_, new, old)):
             return value
-        return join_all(new) if isinstance(value, Union) else replace(value, values=new)
+        return one_for_each(value, new) if isinstance(value, Union) else replace(value, values=new)
     if value is NEVER or not isinstance(value, (Unknown, Tensor, Text, PerRank)):
         return value
     traits = value.traits & ~removed | added

@@ -30,7 +30,7 @@ from torchmp_lint.analysis.core.values import (
     Value,
     all_traits,
     held_traits,
-    join_all,
+    one_for_each,
     options,
     traits_of,
 )
@@ -67,7 +67,8 @@ def peek(m: Machine, node: ir.Expr) -> Value:
     if not isinstance(node, (ir.Attribute, ir.Subscript)):
         return UNKNOWN
     key = node.name if isinstance(node, ir.Attribute) else getattr(node.key, "value", None)
-    return join_all(_member(base, key) for base in options(peek(m, node.base)))
+    holder = peek(m, node.base)
+    return one_for_each(holder, (_member(base, key) for base in options(holder)))
 
 
 def _member(base: Value, key: object) -> Value:

@@ -41,7 +41,7 @@ from torchmp_lint.analysis.core.values import (
     Unknown,
     Value,
     instances,
-    join_all,
+    one_for_each,
     options,
     some_of,
     traits_of,
@@ -110,7 +110,7 @@ def _unpack(m: Machine, targets: tuple[ir.Expr, ...], value: Value, source: Site
             assign(m, target.value, m.new_sequence(source, some_of(rest)), source)
         else:
             place = index - len(targets) if after_star else index
-            part = join_all(_nth(items, place) for items in fitting)
+            part = one_for_each(value, (_nth(items, place) for items in fitting))
             if value.trace:
                 part = traces.follow(m, value, traces.Step("item", source, "unpacked", Const(place)), part)
             assign(m, target, part, source)

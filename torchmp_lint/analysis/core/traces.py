@@ -20,7 +20,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
-    join_all,
+    one_for_each,
     options,
 )
 from torchmp_lint.syntax.places import Site
@@ -56,7 +56,7 @@ class Trace:
 
 def attach(value: Value, trace: Trace | None) -> Value:
     if type(value) is Union:
-        return join_all(attach(option, trace) for option in value.options)
+        return one_for_each(value, (attach(option, trace) for option in value.options))
     if isinstance(value, (Unknown, Tensor)) and value.trace != trace and not value.traits & SMALL:
         return replace(value, trace=trace)
     return value

@@ -600,6 +600,14 @@ def note_choice_by_rank(*values: Value | None) -> None:
             value.may_go_by_rank = True
 
 
+def one_for_each(source: Value, results: Iterable[Value]) -> Value:
+    """The union of what each option of `source` gives. What chose among those has chosen among these."""
+    result = join_all(results)
+    if type(source) is Union and source.may_go_by_rank:
+        note_choice_by_rank(result)
+    return result
+
+
 def _thinned(values: Iterable[Value]) -> dict[Value, None]:
     """Keep one of each sort of plain value, so that unions stay small and objects keep their place."""
     kept: dict[Hashable, Value] = {}

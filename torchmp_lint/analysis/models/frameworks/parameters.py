@@ -31,7 +31,9 @@ def _identify(m: Machine, function: Function, parameter: ir.Parameter) -> Value 
             return m.new_instance(function.site, m.knowledge.fact("lightning.pytorch.LightningModule"))
     is_stage = fact and fact.kind == "mmengine_hook" and suggests("stage_of_a_run", function.name)
     if is_stage and function.node.parameters.index(parameter) == 1:
-        model = perhaps_wrapped(m, Unknown("model"), "mmengine.MMDistributedDataParallel", function.site)
+        model = perhaps_wrapped(
+            m, Unknown("model"), "mmengine.model.MMDistributedDataParallel", function.site
+        )
         return m.new_instance(function.site, m.knowledge.fact("mmengine.Runner"), model=model)
     if not suggests("framework_type", parameter.annotation):
         return _by_use(m, function, parameter.name)

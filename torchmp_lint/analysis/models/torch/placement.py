@@ -23,7 +23,7 @@ from torchmp_lint.analysis.core.values import (
     Tensor,
     Union,
     Value,
-    join_all,
+    one_for_each,
 )
 from torchmp_lint.analysis.models.torch import code_shapes, cuda, replicas
 from torchmp_lint.analysis.models.torch.overrides import MOVERS
@@ -33,7 +33,7 @@ from torchmp_lint.analysis.models.torch.tensor_math import is_left_behind
 @hooks.stored_in_module.model
 def stored(m: Machine, slot: Slot, value: Value) -> Value:
     if isinstance(value, Union):
-        return join_all(stored(m, slot, option) for option in value.options)
+        return one_for_each(value, (stored(m, slot, option) for option in value.options))
     if isinstance(value, Instance):
         value.registered = True
     notes = slot.owner.notes
@@ -72,7 +72,7 @@ def is_handed_in(m: Machine, slot: Slot, container: Container) -> bool:
 @hooks.read_from_module.model
 def read(m: Machine, module: Instance, value: Value, name: str) -> Value:
     if isinstance(value, Union):
-        return join_all(read(m, module, option, name) for option in value.options)
+        return one_for_each(value, (read(m, module, option, name) for option in value.options))
     if not isinstance(value, Tensor):
         return replicas.as_stored(m, module.slots.get(name), value)
     if not value.traits & (PARAMETER | BUFFER):
@@ -92,7 +92,7 @@ def taken_from(m: Machine, container: Container, value: Value) -> Value:
     if slot is None:
         return value
     if isinstance(value, Union):
-        return join_all(taken_from(m, container, option) for option in value.options)
+        return one_for_each(value, (taken_from(m, container, option) for option in value.options))
     if isinstance(value, Container):
         value.holder = value.holder or slot
     elif m.context.forward and slot.owner.is_module:
