@@ -17,11 +17,9 @@ def test_the_rest_of_the_project_is_checked(project, base):
         f"class Child{number}(Part{number}):\n    def load(self):\n        return torch.ones(1).cuda()\n"
         for number, name in enumerate(NAMES.split())
     )
+    head = "import functools, mmengine, threading, torch\ndef helper(self, n):\n    pass\n"
     project(
-        {
-            "parts.py": f"import functools, mmengine, threading, torch\ndef helper(self, n):\n    pass\n{classes}",
-            "main.py": "from multiprocessing import Pool\nPool().map(len, [])\n",
-        }
+        {"parts.py": head + classes, "main.py": "from multiprocessing import Pool\nPool().map(len, [])\n"}
     )
     result = check(["."], Settings(cache=False))
     assert (result.problems, [each.code for each in result.findings]) == ((), ["TMP201"])

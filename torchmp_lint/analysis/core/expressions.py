@@ -23,6 +23,7 @@ from torchmp_lint.analysis.core.frames import leave
 from torchmp_lint.analysis.core.machine import Call, Machine, Pause
 from torchmp_lint.analysis.core.marking import with_traits
 from torchmp_lint.analysis.core.ranks import as_seen
+from torchmp_lint.analysis.core.readings import read
 from torchmp_lint.analysis.core.values import (
     AGREED,
     ANYTHING,
@@ -40,6 +41,7 @@ from torchmp_lint.analysis.core.values import (
     Scope,
     Sequence,
     SliceValue,
+    Union,
     Value,
     join_all,
     note_choice_by_rank,
@@ -140,7 +142,8 @@ def _logic(m: Machine, node: ir.Logic) -> Value:
         m.ranks = ranks
         pick = partial(_short_circuit, goes_on)
         value = constants.across_ranks(pick, value, right) or pick(value, right)
-        note_choice_by_rank(value)  # an operand is not read as a condition is, so any may be about ranks
+    if m.watches_ranks and type(value) is Union and read(m, node, value).may_be_about_ranks:
+        note_choice_by_rank(value)
     return value
 
 

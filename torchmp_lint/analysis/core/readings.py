@@ -53,7 +53,8 @@ def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
         frozenset({name for name, _ in parts} | {getattr(value, "hint", "") for value in values}) - {""},
         traits,
         any(map(_is_flag, (condition, *values))),
-        any(map(_is_computed, values)) and not is_periodic,
+        any(_is_computed(value) and not suggests("counts_steps", name) for name, value in parts)
+        and not is_periodic,
         _means_ranks(test),
         is_periodic,
     )
