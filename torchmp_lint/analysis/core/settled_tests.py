@@ -64,9 +64,12 @@ def earlier_outcome(m: Machine, test: ir.Expr) -> bool | None:
     if isinstance(test, ir.Logic):
         outcomes, deciding = {earlier_outcome(m, each) for each in test.operands}, test.operator == "or"
         return deciding if deciding in outcomes else None if None in outcomes else not deciding
-    asked = _question(m, test)
-    answers = (answer for question, answer in m.context.tested if asked and question == asked[0])
-    return next((asked is not None and answer == asked[1] for answer in answers), None)
+    if asked := _question(m, test):
+        question, if_true = asked
+        for outcome in (True, False):
+            if (question, if_true == outcome) in m.context.tested:
+                return outcome
+    return None
 
 
 def note_first(m: Machine, key: Hashable, site: Site, text: str) -> None:

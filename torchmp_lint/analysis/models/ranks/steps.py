@@ -50,7 +50,8 @@ def _wrap(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
             lost = [each for each in options(wrapper.cell["module"]) if _is_a_lost_model(each)]
             parts = [part for part in tree(wrapper) if part is not wrapper and has_parameters(part)]
             ledger(m).parts.update((id(part), (part, wrapper)) for part in (*lost, *parts))
-            ledger(m).wrappers |= {wrapper} if lost or parts else set()
+            if lost or parts:
+                ledger(m).wrappers.add(wrapper)
     return result
 
 

@@ -53,6 +53,14 @@ from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax import ir
 
 
+def _operands(call: Call) -> list[Value]:
+    """Its values, less the factors that torch takes as plain numbers."""
+    factors = [value for name, value in call.keywords.items() if name in ("alpha", "beta")]
+    if not factors:
+        return call.values
+    return [each for each in call.values if not any(each is factor for factor in factors)]
+
+
 @function("tensor_function")
 def _compute(m: Machine, fact: Fact, call: Call) -> Value:
     name = fact.short_name
@@ -61,11 +69,10 @@ def _compute(m: Machine, fact: Fact, call: Call) -> Value:
     if m.passes.wrappers:
         gathering.note_reduction(m, name, call.keywords)
     parallel, needs_dimensions = fact.options.get("parallel"), bool(fact.options.get("needs_dimensions"))
-    factors = [call.keywords.get(each) for each in ("alpha", "beta")]  # torch takes these as plain numbers
     result = combine(
         m,
         call.site,
-        [each for each in call.values if not any(each is factor for factor in factors)],
+        _operands(call),
         parallel=parallel,
         needs_dimensions=needs_dimensions,
         differentiable=name not in NOT_DIFFERENTIABLE,
@@ -95,7 +102,7 @@ def _make(m: Machine, fact: Fact, call: Call) -> Value:
         resources.note_draw(m, call)
     if truth(call.keywords.get("requires_grad", FALSE)):
         traits |= NEEDS_GRAD
-    ndim, size = (0, 1) if takes == "data" and _is_given_a_number(m, call) else _shape(takes, fact, call)
+    ndim, size = _shape(m, takes, fact, call)
     made = Tensor(call.site, CPU, traits, ndim, size, _is_floating(m, fact, call))
     if takes == "shape" and len(call.args) > 1 and call.first == Const(1):
         made = replace(made, trace=batches.one_sample(m))
@@ -120,21 +127,22 @@ def _make(m: Machine, fact: Fact, call: Call) -> Value:
     return made
 
 
-def _is_given_a_number(m: Machine, call: Call) -> bool:
+def _is_a_number(m: Machine, written: ir.Expr | None, given: Value) -> bool:
     """An unknown argument for a parameter whose default is a number is taken for one."""
-    written = call.node.args[0] if call.node and call.node.args else None
-    if not (isinstance(written, ir.Name) and isinstance(call.first, Unknown) and m.frame.function):
+    if not (isinstance(written, ir.Name) and isinstance(given, Unknown) and m.frame.function):
         return False
     default = constant(m.frame.function.defaults.get(written.name))
-    return type(default) in (int, float) and not call.first.traits & ARRAY
+    return type(default) in (int, float) and not given.traits & ARRAY
 
 
-def _shape(takes: str, fact: Fact, call: Call) -> tuple[int | None, int | None]:
+def _shape(m: Machine, takes: str, fact: Fact, call: Call) -> tuple[int | None, int | None]:
     first = call.first
     if takes == "line":
         return 1, integer(first) if len(call.args) == 1 else None
     if takes == "data":
         written = call.node.args[0] if call.node and call.node.args else None
+        if _is_a_number(m, written, first):
+            return 0, 1
         is_empty = isinstance(written, ir.Display) and not written.items
         return _nesting(first), 0 if is_empty else None
     if takes != "shape":
