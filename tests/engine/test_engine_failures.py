@@ -10,6 +10,7 @@ import pytest
 
 from torchmp_lint import check
 from torchmp_lint.engine import running
+from torchmp_lint.project.graph import Graph
 
 TWO_ENTRIES = """\
 import multiprocessing
@@ -68,6 +69,25 @@ def test_a_crash_keeps_the_files_other_results_and_is_not_cached(project, crash_
     crash_in("another.py")
     result = check([root])
     assert (len(result.findings), result.problems) == (2, ())
+
+
+@pytest.mark.parametrize("faulty", [["a.py"], ["c.py"], ["b.py", "d.py"]])
+def test_a_crash_in_planning_costs_only_its_file_and_is_not_cached(project, monkeypatch, faulty):
+    root = project(dict.fromkeys(("a.py", "b.py", "c.py", "d.py"), TWO_ENTRIES))
+    monkeypatch.delenv("TORCHMP_LINT_DEBUG", raising=False)
+    add = Graph._add_definition
+
+    def add_or_crash(graph, where, definition):
+        return 1 / 0 if where.file in faulty and where.chunk else add(graph, where, definition)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Graph, "_add_definition", add_or_crash)
+        for _ in range(2):
+            result = check([root])
+            assert [each.path.name for each in result.problems if each.is_internal] == faulty
+            assert len(result.findings) == 2 * (4 - len(faulty))
+    result = check([root])
+    assert (len(result.findings), result.problems) == (8, ())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the job reaches the workers by fork")

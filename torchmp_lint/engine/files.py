@@ -124,6 +124,10 @@ class Files:
         self._states[file] = self._contents.states[file, state.digest] = state
         self._contents.keep(file, state.digest, index)
 
+    def give_up(self, file: str, failure: str) -> None:
+        """For the rest of this check, treat the file as one that cannot be read."""
+        self._states[file] = self.state(file)._replace(problem=failure, is_internal=True)
+
     def index(self, file: str) -> FileIndex:
         state = self.state(file)
         if state.problem:

@@ -50,8 +50,9 @@ def _load_plan(database: Database) -> None:
         from torchmp_lint.engine.planning import make_plan
 
         with database.recording() as reads:
-            plan = make_plan(database)
-        database.remember(_PLAN, plan, database.seal(reads))
+            plan, is_whole = make_plan(database)
+        if is_whole:
+            database.remember(_PLAN, plan, database.seal(reads))
     database.plan = {file: FilePlan(*fields) for file, fields in plan.items()}
 
 
