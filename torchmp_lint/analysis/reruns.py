@@ -114,7 +114,7 @@ def _forking_may_matter(m: Machine, program: Program) -> bool:
     held = (each for start in starts for parcel in start.held for each in instances(parcel.value))
     if any(each.notes.method == default for each in held):
         return True  # a lock or queue is made for the default method
-    children = {start.child for start in starts if not start.chosen_at}
+    children = {start.child for start in starts if start.may_be_by_default}
     reads = [*program.events(MissingName), *(read for read in program.events(Difference) if read.differs)]
     uses = [use for use in program.signals(Action.USE, Action.DRAW) if use.process in children]
     used = {each.site for use in uses for each in instances(use.subject)}
@@ -125,7 +125,7 @@ def _forking_may_matter(m: Machine, program: Program) -> bool:
 
 def _meets_parents_state(program: Program) -> bool:
     """Whether a child that is started by the default method may use CUDA or the threads."""
-    by_default = [start for start in program.events(Start) if not start.chosen_at]
+    by_default = [start for start in program.events(Start) if start.may_be_by_default]
     users = {event.process.start for event in (*program.events(CudaUse), *program.events(ParallelWork))}
     is_open = program.strict or program.signals(Action.GPU_BY_DEFAULT)
     return any(

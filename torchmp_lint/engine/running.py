@@ -72,7 +72,7 @@ def _analyse_entry(
         notes.add(program, alike)
         is_whole = is_whole and all(skip.reason is not Reason.BUDGET for skip in program.skips)
         pin = machine.state.cell.get(START_METHOD)
-        pins.add(pin.text if isinstance(pin, Mark) else "unpinned")
+        pins.add(pin.text if isinstance(pin, Mark) and not pin.is_for_ranks else "unpinned")
         met += here
     # The first environment to meet a hazard words it. A Mac goes last, because it is the one without CUDA.
     order = sorted(environments(database.project.settings), key=lambda each: each.platform == "macos")

@@ -76,7 +76,8 @@ def is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Gu
 
 def _says_one_process(guard: Guard) -> bool:
     """That is just where a group is missing, unless the program has asked for the group itself."""
-    return guard.means_one_process and not asks_for_group(guard)
+    is_taken_alone = guard.side is not None and guard.decision.reading.outcome_alone == (guard.side == 0)
+    return is_taken_alone and not asks_for_group(guard)
 
 
 def _is_off(route: list[Guard], check: Guard) -> bool:

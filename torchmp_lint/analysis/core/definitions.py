@@ -163,6 +163,9 @@ def _make_class(m: Machine, node: ir.ClassDef, bases: list[Value]) -> Class:
     for base in bases:
         if isinstance(base, Class):
             inherited += base.order
+            cls.behind_library |= base.behind_library
+            if cls.fact and cls.fact.parameters and not base.fact and not base.has_unknown_base:
+                cls.behind_library |= set(base.order) - set(inherited[: -len(base.order)])
             cls.fields += base.fields
             cls.has_unknown_base |= base.has_unknown_base
             cls.is_record |= base.is_record
@@ -231,7 +234,7 @@ def find(cls: Class, name: str, after: Class | None = None) -> Value | None:
         # A spawned child has its own copy of each class, so they are told apart by where they stand.
         order = order[next((i + 1 for i, base in enumerate(order) if base.site == after.site), len(order)) :]
     for base in order:
-        if name in base.cell:
+        if name in base.cell and not (name == "__init__" and base in cls.behind_library):
             return names.settle(base.cell[name])
     return None
 

@@ -158,6 +158,12 @@ class Start(Event):
     held: list[Parcel] = field(default_factory=list)
     """All that the child is handed, whether it is pickled or inherited."""
     child: Process = field(init=False)
+    is_choice_optional: bool = False
+    """Whether other runs of the program get here without having chosen the method."""
+
+    @property
+    def may_be_by_default(self) -> bool:
+        return self.is_choice_optional or not self.chosen_at
 
     @property
     def module_level_site(self) -> Site:

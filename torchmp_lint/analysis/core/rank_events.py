@@ -31,6 +31,8 @@ class Reading(NamedTuple):
     """The outcome which says that there are several ranks, if that is all that it asks."""
     is_remainder: bool = False
     """Whether it asks if one number divides another."""
+    outcome_alone: bool | None = None
+    """How it comes out in a single process, whatever else it asks."""
     is_settled: bool = False
     """Whether an earlier test of the same options has decided it."""
 

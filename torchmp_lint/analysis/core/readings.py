@@ -57,6 +57,7 @@ def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
         and not is_periodic,
         _means_ranks(test),
         is_periodic,
+        _outcome_alone(test),
     )
 
 
@@ -129,6 +130,18 @@ def _means_ranks(test: ir.Expr) -> bool | None:
         counts = suggests("rank_count", _last_name(test.left))
         return {">": True, "!=": True, "==": False, "<=": False}.get(test.operator) if counts else None
     return suggests("has_ranks", _last_name(test)) or None
+
+
+def _outcome_alone(test: ir.Expr) -> bool | None:
+    """True for `world_size == 1 or rank == 0`."""
+    if isinstance(test, ir.Not):
+        inner = _outcome_alone(test.operand)
+        return None if inner is None else not inner
+    if isinstance(test, ir.Logic):
+        outcomes, deciding = set(map(_outcome_alone, test.operands)), test.operator == "or"
+        return deciding if deciding in outcomes else None if None in outcomes else not deciding
+    means_ranks = _means_ranks(test)
+    return None if means_ranks is None else not means_ranks
 
 
 def _last_name(node: ir.Expr) -> str:

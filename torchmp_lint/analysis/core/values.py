@@ -281,6 +281,8 @@ class Mark(Value):
     text: str = ""
     under: frozenset[tuple[Hashable, bool]] = frozenset()
     """What must hold of the command line's options for it to happen, as in `Context.tested`."""
+    is_for_ranks: bool = False
+    """For the choice of a start method, whether it is made under a test for a launcher."""
 
 
 class Lazy(Value):
@@ -347,6 +349,8 @@ class Class(Heap):
     qualname: str
     order: tuple[Class, ...]
     """Its method resolution order among the project's classes, starting with itself."""
+    behind_library: frozenset[Class] = frozenset()
+    """The bases whose `__init__` it does not inherit, because a library's comes first."""
     fact: Fact | None = None
     """What the nearest known base outside the project is."""
     start_method: str | None = None

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from torchmp_lint.analysis.core import surroundings
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import METHOD_FIXED, START_METHOD, SURELY_FIXED
-from torchmp_lint.analysis.core.values import FALSE, TRUE, Instance, Key, Mark, Value
-from torchmp_lint.knowledge import Fact
+from torchmp_lint.analysis.core.values import FALSE, TRUE, Instance, Key, Mark, Value, options
+from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax.places import Site
 
 
@@ -24,6 +25,7 @@ class Package(NamedTuple):
         return {self.method: method, self.fixed: why, self.surely_fixed: TRUE}
 
 
+_PINNED = Key("start method chosen", is_for_set_up=True)  # both true and false, if only on some paths
 STANDARD = Package("multiprocessing", START_METHOD, METHOD_FIXED, SURELY_FIXED)
 MULTIPROCESS = Package("multiprocess", Key("its start method"), Key("it is fixed"), Key("on every path"))
 
@@ -56,6 +58,27 @@ def fix(m: Machine, why: Mark, package: Package = STANDARD) -> None:
 def pin(m: Machine, method: Mark, text: str, package: Package = STANDARD) -> None:
     for key, value in package.settled_on(method, Mark(method.site, text)).items():
         m.store.write(m.state, key, value)
+    if package is STANDARD:
+        m.state.cell.setdefault(_PINNED, FALSE)
+        m.store.write(m.state, _PINNED, TRUE)
+
+
+def is_pinned_only_for_ranks(m: Machine) -> bool:
+    """Whether the program chooses its method under a launcher, and gets here without one too.
+
+    Any other condition most likely decides whether the choice is needed at all, as `if args.cuda:` does.
+    """
+    method = m.state.cell.get(START_METHOD)
+    if not isinstance(method, Mark) or len(options(m.state.cell.get(_PINNED, TRUE))) == 1:
+        return False
+    is_same_case = bool(method.under) and method.under <= m.context.tested
+    return method.is_for_ranks and not is_same_case
+
+
+def is_under_a_launcher(m: Machine, site: Site) -> bool:
+    guards = surroundings.guards_on(m, surroundings.route_to(m, site))
+    names = surroundings.names_in(tuple(guard.test for guard in guards if not guard.is_assertion))
+    return any(suggests("launched", name) for name in names)
 
 
 def is_surely_fixed(m: Machine, package: Package = STANDARD) -> bool:

@@ -58,7 +58,8 @@ def _set_start_method(m: Machine, fact: Fact, call: Call) -> Value:
         return NONE
     named = [name for name in map(constant, options(arguments.get("method", NONE))) if name in START_METHODS]
     # A method that is not known pins something: nothing can be said of what it lets through.
-    method = Mark(call.site, named[0] if len(named) == 1 else "")
+    name = named[0] if len(named) == 1 else ""
+    method = Mark(call.site, name, m.context.tested, defaults.is_under_a_launcher(m, call.site))
     defaults.pin(m, method, "the start method was set here", package)
     return NONE
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from torchmp_lint.analysis.core import containers, twins
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import defines, find
-from torchmp_lint.analysis.core.events import Action, Boundary, Iteration, Serving
+from torchmp_lint.analysis.core.events import Action, Boundary, Iteration, Serving, Start
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED, FORK_SAFE
 from torchmp_lint.analysis.core.registry import (
@@ -29,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     Container,
     Function,
     Instance,
+    Mark,
     Tensor,
     Unknown,
     Value,
@@ -40,7 +41,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.models.torch import batches, cuda, datasets, rival_loaders
-from torchmp_lint.analysis.processes import children
+from torchmp_lint.analysis.processes import children, defaults
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.source.file import is_notebook_name
 from torchmp_lint.syntax.places import Site
@@ -166,15 +167,24 @@ def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
         else:
             _serve(m, loader, None)
         return
-    boundary = Boundary("loader", "the loader", loader.site, loader, workers)
-    sent = (*_SENT_TO_WORKERS, *(loader.option("sends") or ()))
-    started = children.start(m, boundary, site, choice, {name: cell.get(name) for name in sent}, seen=seen)
-    started.inherited[FORK_SAFE["torch"]] = TRUE
-    children.run_in_child(m, started, lambda: _serve(m, loader, boundary))
+    is_choice_optional = choice is None and defaults.is_pinned_only_for_ranks(m)
+    if is_choice_optional and m.host.start_method == "fork":
+        _start_workers(m, loader, site, Mark(m.nowhere, "fork"), seen=seen)
+    started = _start_workers(m, loader, site, choice, seen=seen)
+    started.is_choice_optional = is_choice_optional
     loader.notes.started, loader.notes.writes_seen = started, twins.count_writes(m, started)
     _measure(m, loader, site)
     if truth(cell.get("pin_memory", FALSE)) and m.host.has_cuda:
         cuda.start(m, loader.site, "a loader with `pin_memory=True`")
+
+
+def _start_workers(m: Machine, loader: Instance, site: Site, choice: Mark | None, *, seen: bool) -> Start:
+    boundary = Boundary("loader", "the loader", loader.site, loader, worker_count(loader))
+    sent = {name: loader.cell.get(name) for name in (*_SENT_TO_WORKERS, *(loader.option("sends") or ()))}
+    started = children.start(m, boundary, site, choice, sent, seen=seen)
+    started.inherited[FORK_SAFE["torch"]] = TRUE
+    children.run_in_child(m, started, lambda: _serve(m, loader, boundary))
+    return started
 
 
 def _runs_again(m: Machine, loader: Instance, runs: int) -> bool:
