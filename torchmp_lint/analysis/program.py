@@ -13,6 +13,7 @@ from torchmp_lint.analysis.core import constants, containers, definitions, names
 from torchmp_lint.analysis.core.events import (
     Action,
     Change,
+    Departure,
     Difference,
     Event,
     Iteration,
@@ -37,7 +38,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     options,
 )
-from torchmp_lint.analysis.models.torch import loaders, modules, replicas, wrappers
+from torchmp_lint.analysis.models.torch import distributed, loaders, modules, replicas, wrappers
 from torchmp_lint.analysis.processes import daemons, fork_server, unpicklable
 from torchmp_lint.analysis.processes.captures import free_variables
 from torchmp_lint.analysis.processes.pickling import contents
@@ -77,6 +78,7 @@ class Program:
     worker_count = staticmethod(loaders.worker_count)
     switches_workers_off = staticmethod(loaders.switches_workers_off)
     may = staticmethod(loaders.may)
+    goes_by_epoch = staticmethod(distributed.goes_by_epoch)
     has_parameters = staticmethod(modules.has_parameters)
     parts = staticmethod(modules.tree)
     is_on_cuda = staticmethod(modules.is_on_cuda)
@@ -253,6 +255,16 @@ class Program:
     def conditions(self, *route: Site) -> set[tuple[object, bool]]:
         """The tests around these places, each with its outcome there. A lone variable is its last name."""
         return {guard.meaning for guard in surroundings.guards_on(self._machine, route)}
+
+    def is_beside(self, departure: Departure, event: Event) -> bool:
+        """Whether the event lies in another arm of an `if`, so that no run comes to both."""
+        route = ((event.site, event.context.caller), *((each.site, each.outer) for each in event.stack))
+        is_one_pass = departure.kind == "continue"
+        return any(
+            surroundings.are_alternatives(self._machine, departure.site, site, in_one_pass=is_one_pass)
+            for site, caller in route
+            if caller is departure.context.caller
+        )
 
     def is_resolved(self, callback: Value | None) -> bool:
         """Whether an optional callback is absent, or its code was seen."""

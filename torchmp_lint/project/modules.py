@@ -125,6 +125,9 @@ class Modules:
             yield from filter(None, [self.at(relative.partition("/")[2])])
         elif not is_core:
             yield from self._on_edited_path(relative, script_folder)
+            if top == self._root_name and not is_library:
+                # It is run from the folder above, as a package without an `__init__.py`.
+                yield from filter(None, [self.at(relative.partition("/")[2])])
 
     def _on_edited_path(self, relative: str, script_folder: str) -> Iterator[Target]:
         """Scripts add folders such as `lib` to `sys.path`. Take a module that just one of them has."""

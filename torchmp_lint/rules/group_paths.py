@@ -24,13 +24,15 @@ def joinings_of(program: Program) -> dict[Joining, list[Guard]]:
     return {each: list(guards_of(program, each)) for each in seen or program.events(Joining)}
 
 
-def may_join_unseen(program: Program, process: Process, joinings: dict[Joining, list[Guard]]) -> bool:
+def may_join_unseen(program: Program, need: MissingGroup, joinings: dict[Joining, list[Guard]]) -> bool:
     """A program that makes the group itself hardly leaves that to some `setup` as well."""
     has_its_own = any(
         not each.is_inferred and not any(map(asks_for_group, way)) for each, way in joinings.items()
     )
     return any(
-        each.process in _lineage(process) and (each.subject == TRUE or not has_its_own)
+        each.order < need.order
+        and each.process in _lineage(need.process)
+        and (each.subject == TRUE or not has_its_own)
         for each in program.signals(Sign.MAY_JOIN)
     )
 

@@ -28,6 +28,11 @@ class Guard(NamedTuple):
         means_ranks = self.decision.reading.means_ranks
         return None not in (means_ranks, self.side) and means_ranks != (self.side == 0)
 
+    @property
+    def means_ranks(self) -> bool:
+        """As `if distributed:` does."""
+        return self.side is not None and self.decision.reading.means_ranks == (self.side == 0)
+
 
 class _Way(NamedTuple):
     orders: range

@@ -44,8 +44,16 @@ def is_reached_by_several(program: Program, event: Event, ranks: int = ALL_RANKS
     return not any(
         _may_pick_ranks(program, guard, deciding)
         for guard in guards_of(program, event)
-        if guard not in shared
+        if guard not in shared and not _comes_either_way(program, guard, event)
     )
+
+
+def _comes_either_way(program: Program, guard: Guard, event: Event) -> bool:
+    """Whether each of the objects that may be called leads to this very place."""
+    decision = guard.decision
+    twins = (each for each in program.events(type(event), event.process) if each.site == event.site)
+    ways = (side_of(decision, each) for each in twins if each.ranks == event.ranks)
+    return decision.kind == "choice" and set(ways).issuperset(range(len(decision.sides)))
 
 
 def _spawns_otherwise(program: Program, guard: Guard) -> bool:
@@ -91,7 +99,7 @@ def _may_pick_ranks(program: Program, guard: Guard, deciding: set[str]) -> bool:
 def is_shared_file(program: Program, event: Save | Load) -> bool:
     """Whether the process is a rank, or is sure to become one, and its path is the same on every rank."""
     later = (each for each in program.events(Joining, event.process) if each.order > event.order)
-    if not (event.is_by_rank or any(each.has_others and not any(guards_of(program, each)) for each in later)):
+    if not (event.is_by_rank or any(_is_sure_with_others(program, each) for each in later)):
         return False
     path = event.path
     if event.context.forward and event.context.forward.is_assumed and not isinstance(path, Const):
@@ -106,6 +114,11 @@ def is_shared_file(program: Program, event: Save | Load) -> bool:
     # A setting of any name will do for a load, which fills the GPU from a buffer just as well.
     is_known = all(_is_a_path(each) or (isinstance(event, Load) and _is_a_setting(each)) for each in given)
     return bool(given) and not traits_of(path) & own and is_known
+
+
+def _is_sure_with_others(program: Program, joining: Joining) -> bool:
+    """Whether every run that has several ranks makes this call."""
+    return joining.has_others and all(each.means_ranks for each in guards_of(program, joining))
 
 
 def _is_a_setting(value: Value) -> bool:

@@ -4,6 +4,7 @@ Pickle stores a function as a name to import, and a lambda has no such name. A f
 target and its dataset, so this works on Linux up to Python 3.13; a spawned child is sent them. Pool tasks
 and queue items are pickled under every start method.
 
+It is a warning if the lambda is given to a library's class that is not known, whose object is then sent.
 It is not reported for a sampler or a thread pool, when `__getstate__` drops the lambda, or for launchers
 that use cloudpickle or dill.
 """
@@ -14,7 +15,7 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.definitions import burdens, nameless, notebook_help
+from torchmp_lint.rules.definitions import burdens, hedged, nameless, notebook_help
 from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
 
 SYMPTOM = (
@@ -29,7 +30,7 @@ def check(program: Program) -> Iterator[Hazard]:
     for send, parcel, function in nameless(program):
         name = function.qualname
         if name.endswith("<lambda>"):
-            yield Hazard(
+            hazard = Hazard(
                 function.site,
                 f"this lambda is pickled {when(send)}",
                 send_notes(send, parcel.route, parcel.slot),
@@ -40,3 +41,4 @@ def check(program: Program) -> Iterator[Hazard]:
                 if "<locals>" in name
                 else f"Can't pickle <function {name}>",
             )
+            yield hedged(hazard, parcel)

@@ -5,7 +5,7 @@ defined inside a function cannot be imported. A decorator's wrapper is such a fu
 wrapped function's name with `functools.wraps`. A cache that is made by a call, as in
 `self.load = lru_cache()(self.read)`, takes a name under which pickle then finds something else.
 
-It is not reported where a lambda would not be.
+It is a warning, or is not reported, wherever a lambda would be.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.definitions import burdens, nameless, notebook_help
+from torchmp_lint.rules.definitions import burdens, hedged, nameless, notebook_help
 from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
 
 SYMPTOM = "AttributeError: Can't pickle local object 'main.<locals>.collate'"
@@ -35,7 +35,7 @@ def check(program: Program) -> Iterator[Hazard]:
     for send, parcel, definition in nameless(program):
         name = definition.qualname.rpartition(".")[2]
         if name != "<lambda>":
-            yield Hazard(
+            hazard = Hazard(
                 definition.site,
                 f"the local {'class' if isinstance(definition, Class) else 'function'} `{name}` is "
                 f"pickled {when(send)}",
@@ -45,6 +45,7 @@ def check(program: Program) -> Iterator[Hazard]:
                 error=f"Can't pickle local object '{definition.qualname}'",
                 marks=burdens(program, definition.site),
             )
+            yield hedged(hazard, parcel)
 
 
 def _repair(program: Program, definition: Function | Class) -> str:

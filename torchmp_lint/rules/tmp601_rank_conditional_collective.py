@@ -50,6 +50,8 @@ def check(program: Program) -> Iterator[Hazard]:
         matches = (*others, *program.signals(Action.CALLBACK, process=collective.process))
         if any(other.ranks == ALL_RANKS ^ collective.ranks for other in matches):
             continue
+        if collective.waits_in_backward and not _goes_backward(program, collective):
+            continue
         if collective.is_lazy and _may_be_filled(program, collective, collectives):
             continue
         message = f"{spelled(collective)} runs {_where(collective.ranks)}, and waits for the rest"
@@ -76,6 +78,7 @@ def check(program: Program) -> Iterator[Hazard]:
             for c in collectives
             if c.ranks == ALL_RANKS and c.process is departure.process and _skips(departure, c)
         ]
+        missed = [each for each in missed if not program.is_beside(departure, each)]
         if missed:
             is_failure = _reports_failure(departure)
             yield Hazard(
@@ -86,6 +89,11 @@ def check(program: Program) -> Iterator[Hazard]:
                 outcome="would strand the other ranks if this failure occurred" if is_failure else _OUTCOME,
                 severity="warning" if is_failure else "error",
             )
+
+
+def _goes_backward(program: Program, forward: Collective) -> bool:
+    steps = program.signals(Action.BACKWARD, process=forward.process)
+    return any(step.ranks == forward.ranks and step.order > forward.order for step in steps)
 
 
 def _meets_next_step(evaluation: Collective, collectives: list[Collective]) -> bool:

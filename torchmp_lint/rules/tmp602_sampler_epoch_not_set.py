@@ -3,6 +3,7 @@
 All ranks must shuffle alike, so the sampler takes its seed from an epoch number. Unless `set_epoch` is called
 before each epoch, that stays 0, and every epoch has the same batches in the same order.
 
+A subclass counts if its own `__iter__` reads `self.epoch` and does not change it.
 It is not reported with `shuffle=False`, for a loader that only evaluates, or when a framework owns the loop.
 """
 
@@ -39,7 +40,8 @@ def check(program: Program) -> Iterator[Hazard]:
             shuffles = (
                 _may_shuffle(program, sampler)
                 and "epoch" not in sampler.cell
-                and not program.defines(sampler.cls, "__iter__", "set_epoch")
+                and not program.defines(sampler.cls, "set_epoch")
+                and program.goes_by_epoch(sampler)
             )
             if (
                 any(other.site == sampler.site for subject in told for other in instances(subject))
@@ -69,8 +71,9 @@ def _may_shuffle(program: Program, sampler: Instance) -> bool:
 
 
 def _samplers(loader: Instance) -> Iterator[tuple[Instance, str]]:
-    for sampler in instances(loader.cell.get("sampler"), "distributed_sampler"):
-        yield sampler, "sampler"
+    for option in ("sampler", "batch_sampler"):
+        for sampler in instances(loader.cell.get(option), "distributed_sampler"):
+            yield sampler, option
     for batches in instances(loader.cell.get("batch_sampler"), "batch_sampler"):
         for sampler in instances(batches.cell.get("sampler"), "distributed_sampler"):
             yield sampler, "batch_sampler.sampler"

@@ -81,5 +81,6 @@ def _for_the_fix(program: Program, save: Save) -> dict[str, tuple[str, ...]]:
 
 
 def _by_first_rank(save: Save, saves: list[Save]) -> Save | None:
-    alike = (each for each in saves if each.path == save.path and each.context.caller is save.context.caller)
-    return next((each for each in alike if each.ranks == FIRST_RANK), None)
+    """The save of rank 0 in the same function, or in another call of this one."""
+    near = (each for each in saves if each.context.caller is save.context.caller or each.site == save.site)
+    return next((each for each in near if each.path == save.path and each.ranks == FIRST_RANK), None)

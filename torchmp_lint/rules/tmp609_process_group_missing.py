@@ -80,9 +80,7 @@ def _on_a_path_without_it(program: Program) -> Iterator[Hazard]:
     if not joinings and program.may_hide(Effect.COLLECTIVE):
         return
     for process in dict.fromkeys(need.process for need in needs if need.process.kind != "worker"):
-        if may_join_unseen(program, process, joinings):
-            continue
-        own = (need for need in needs if need.process is process)
+        own = (n for n in needs if n.process is process and not may_join_unseen(program, n, joinings))
         need = next((need for need in own if is_met(program, need, joinings)), None)
         if need is None:
             continue
@@ -112,7 +110,7 @@ def _evidence(program: Program) -> dict[str, tuple[Site, str]]:
     made = [each for each in joinings if not each.is_inferred]
     guards = (guard for way in joinings.values() for guard in way)
     is_meant = any(_is_about_ranks(guard) and not asks_for_group(guard) for guard in guards)
-    seen = (each for each in work if not may_join_unseen(program, each.process, joinings))
+    seen = (each for each in work if not may_join_unseen(program, each, joinings))
     if made and is_meant and any(is_met(program, each, joinings) for each in seen):
         found[WorkWithoutGroup.FACT] = made[0].site, "a program makes the group here, but not in every run"
     return found

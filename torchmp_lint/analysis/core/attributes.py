@@ -8,6 +8,7 @@ from torchmp_lint.analysis.core.events import Access
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import ATTRIBUTES, has_method
 from torchmp_lint.analysis.core.values import (
+    CONTENTS,
     DELETED,
     FACTORY,
     NONE,
@@ -181,6 +182,8 @@ def _bound(m: Machine, value: Value, receiver: Value, site: Site) -> Value:
     is_instance = isinstance(receiver, (Instance, Const))
     if isinstance(value, Function):
         return Bound(value, receiver) if is_instance else value
+    if isinstance(value, External) and value.name.startswith("builtins.dict.") and is_instance:
+        return Bound(value, receiver)  # as in `__setattr__ = dict.__setitem__`
     if not isinstance(value, Descriptor):
         return value
     if value.kind == "staticmethod":
@@ -215,6 +218,8 @@ def _set_on_instance(m: Machine, slot: Slot, value: Value) -> None:
     instance, name = slot.owner, slot.name
     if name == "__dict__":
         containers.update(m, attributes_of(m, instance, slot.target), value, slot.target)
+        if value is instance:
+            m.store.write(instance, CONTENTS, NONE)  # from now on its attributes are its items
         return
     is_inside_hook = m.frame.function is not None and m.frame.function.name == "__setattr__"
     if (

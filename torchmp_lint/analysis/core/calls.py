@@ -10,6 +10,8 @@ from torchmp_lint.analysis.core.functions import call_function, default_argument
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import FUNCTIONS, INITIALISERS, method_model
 from torchmp_lint.analysis.core.values import (
+    CONTENTS,
+    EMPTY,
     NONE,
     NUMBER,
     SMALL,
@@ -182,11 +184,8 @@ def _call_external(m: Machine, callee: External, arguments: Call) -> Value:
     if m.context.process.kind == "reimport" and arguments.values and suggests("seeding", callee.name):
         m.interpreters.import_seeds = True
     owner, _, method = callee.name.rpartition(".")
-    if method.startswith("__") and (receivers := instances(arguments.get(0))):
-        # `Process.__init__(self)` and the like.
-        owner_fact = m.knowledge.fact(owner)
-        if owner_fact and (owner_fact.kind == receivers[0].kind or method == "__setattr__"):
-            return _call_modelled(m, receivers[0], method, arguments.with_args(*arguments.args[1:]))
+    if (receivers := instances(arguments.get(0))) and _is_method_of(m, receivers[0], owner, method):
+        return _call_modelled(m, receivers[0], method, arguments.with_args(*arguments.args[1:]))
     fact = m.knowledge.fact(callee.name)
     if fact and fact.kind in INITIALISERS:
         instance = m.new_instance(arguments.site, fact)
@@ -197,6 +196,14 @@ def _call_external(m: Machine, callee: External, arguments: Call) -> Value:
     if fact and fact.kind in FUNCTIONS:
         return FUNCTIONS[fact.kind](m, fact, arguments)
     return hooks.call_unknown.run(m, callee, arguments)
+
+
+def _is_method_of(m: Machine, receiver: Instance, owner: str, method: str) -> bool:
+    """As in `Process.__init__(self)` or `dict.get(self, key)`."""
+    if CONTENTS in receiver.cell and receiver.fact and owner in ("builtins.dict", receiver.fact.name):
+        return True
+    fact = m.knowledge.fact(owner) if method.startswith("__") else None
+    return fact is not None and (fact.kind == receiver.kind or method == "__setattr__")
 
 
 def _initialise(m: Machine, instance: Instance, arguments: Call) -> None:
@@ -217,6 +224,12 @@ def _allocate(m: Machine, cls: Class, site: Site) -> Instance:
     instance = m.new_instance(site, cls.fact)
     instance.cls = cls
     instance.watched = instance.is_module
+    if instance.kind in ("dict_subclass", "list_subclass"):
+        # Such dictionaries mostly hold settings, and may have keys that were not seen to be set.
+        inner = m.new(Config, site) if instance.kind == "dict_subclass" else m.new_sequence(site, EMPTY)
+        instance.cell[CONTENTS] = inner
+        if not cls.library_bases.isdisjoint(("collections.UserDict", "collections.UserList")):
+            instance.cell["data"] = inner
     if cls.start_method:
         instance.notes.via = External("", method=cls.start_method, site=cls.site)
     return instance
@@ -247,9 +260,10 @@ def _fill_fields(m: Machine, instance: Instance, cls: Class, arguments: Call) ->
         if value is None:
             default = find(cls, name)
             for field in instances(default, "field"):
-                factory = field.cell.get("default_factory")
+                factory = field.cell.get("default_factory") or field.cell.get("factory")
                 default = call(m, factory, Call(site)) if factory else field.cell.get("default")
             value = default_argument(name, default, arguments)
         m.set_attribute(instance, name, value, site, site)
-    if defines(cls, "__post_init__"):
-        m.invoke(instance, "__post_init__", site)
+    for hook in ("__post_init__", "__attrs_post_init__"):
+        if defines(cls, hook):
+            m.invoke(instance, hook, site)

@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.values import (
     ACROSS_RANKS,
     ARRAY,
     BY_RANK,
+    CONTENTS,
     DELETED,
     FALSE,
     FOREIGN,
@@ -87,7 +88,8 @@ def truth(value: Value) -> bool | None:
         is_object = value.name.startswith(("builtins.", "torch.nn.", "numpy.", "math.", "operator."))
         return is_object or value.is_module or value.method is not None or None
     if isinstance(value, Instance):
-        return True if value.kind != "module_container" and not value.notes.is_array else None
+        may_be_empty = value.kind == "module_container" or value.notes.is_array or CONTENTS in value.cell
+        return None if may_be_empty else True
     if isinstance(value, Sequence) and isinstance(items := value.cell.get(ITEMS), Items) and items.exact:
         # An empty list may have been filled by code that was not followed.
         return bool(items.values) or (False if value.kind == "tuple" or value.is_default else None)
@@ -143,7 +145,7 @@ def across_traits(*values: Value) -> int:
             traits |= BY_RANK * (part.name != "sys.argv")
         elif type(part) is Device and not part.is_constant:
             traits |= BY_RANK
-        elif type(part) is Const and type(part.value) is str and "<process " in part.value:
+        elif isinstance(part, Const) and type(part.value) is str and "<process " in part.value:
             traits |= BY_RANK  # what stands for `os.getpid()`
     return traits
 

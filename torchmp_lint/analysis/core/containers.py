@@ -47,6 +47,7 @@ from torchmp_lint.analysis.core.values import (
     Unknown,
     Value,
     constant,
+    contents_of,
     has_tensor,
     held_traits,
     instances,
@@ -326,8 +327,8 @@ def _open_settings(m: Machine, config: Config) -> None:
     sections = [config]
     for section in sections:
         for key, value in section.cell.items():
-            if type(value) is Config and value not in sections:
-                sections.append(value)
+            if type(inner := contents_of(value)) is Config and inner not in sections:
+                sections.append(inner)
             elif type(value) is Const and value is not DELETED and isinstance(key, str):
                 m.store.write(section, key, Unknown(key))
 
@@ -356,7 +357,7 @@ def note_change(m: Machine, container: Container, site: Site, value: Value) -> N
 
 
 def update(m: Machine, target: Dictionary, source: Value, site: Site) -> None:
-    choices = options(source)
+    choices = tuple(map(contents_of, options(source)))
     tables = [each for each in choices if isinstance(each, Dictionary) and not each.fill]
     if len(tables) > 2:
         # One copy of what any of them holds is much quicker than a path for each.

@@ -20,11 +20,18 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     options,
 )
-from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import DEFINED_NAME, Site, mangled, own_name
 
-_MAPPINGS = frozenset({"builtins.dict", "collections.OrderedDict", "collections.UserDict"})
+_CONTAINERS = {
+    "builtins.dict": "dict_subclass",
+    "collections.OrderedDict": "dict_subclass",
+    "collections.defaultdict": "dict_subclass",
+    "builtins.list": "list_subclass",
+    "collections.UserDict": "dict_subclass",
+    "collections.UserList": "list_subclass",
+}
 METACLASS = "<metaclass>"
 """Where a class keeps its metaclass, if that is one of the project's. Subclasses inherit it."""
 
@@ -171,7 +178,9 @@ def _make_class(m: Machine, node: ir.ClassDef, bases: list[Value]) -> Class:
             cls.is_record |= base.is_record
             cls.is_tuple |= base.is_tuple
             cls.library_bases |= base.library_bases
-            cls.fact, cls.start_method = cls.fact or base.fact, cls.start_method or base.start_method
+            is_container = base.fact and base.fact.name in _CONTAINERS  # any other known base goes first
+            cls.fact = cls.fact or (None if is_container else base.fact)
+            cls.start_method = cls.start_method or base.start_method
         else:
             _inherit_external(m, cls, base)
     # A shared base comes after all that derive from it, as in Python's own order.
@@ -181,8 +190,8 @@ def _make_class(m: Machine, node: ir.ClassDef, bases: list[Value]) -> Class:
     frame = Frame(scope, m.frame.module, m.frame.chunk, cls.qualname)
     frame.defining = cls
     run_frame(m, frame, node.body, cls.site)
-    if cls.fact is None and cls.library_bases & _MAPPINGS and _registers(cls):
-        cls.fact = Fact("registry_dictionary")
+    if cls.fact is None and (containers := cls.library_bases & _CONTAINERS.keys()):
+        cls.fact = Fact(_CONTAINERS[min(containers)], min(containers))
     if any((fact := m.knowledge.fact(base)) and fact.kind == "enum" for base in cls.library_bases):
         enums.make_members(m, cls)
     if hook := find(cls, "__init_subclass__", after=cls):
@@ -192,10 +201,6 @@ def _make_class(m: Machine, node: ir.ClassDef, bases: list[Value]) -> Class:
         )
     _run_metaclass(m, node, cls, bases)
     return cls
-
-
-def _registers(cls: Class) -> bool:
-    return any(isinstance(name, str) and suggests("registers", name) for name in cls.cell)
 
 
 def _run_metaclass(m: Machine, node: ir.ClassDef, cls: Class, bases: list[Value]) -> None:
@@ -222,7 +227,8 @@ def _inherit_external(m: Machine, cls: Class, base: Value) -> None:
         if cls.fact is None or fact.options.get("iterable"):
             cls.fact, cls.start_method = fact, base.method
     elif fact and fact.kind == "record":
-        cls.is_record = cls.is_tuple = True
+        cls.is_record, cls.is_tuple = True, bool(fact.options.get("is_tuple"))
+        cls.has_unknown_base |= not cls.is_tuple
     elif not (fact and (fact.kind == "plain_base" or fact.name == "builtins.object")):
         cls.has_unknown_base = True
 

@@ -184,6 +184,8 @@ class Parcel(NamedTuple):
     """The outermost container on the route that may hold very many items."""
     is_choice: bool = False
     """Whether the route passes an object that may be of several classes."""
+    assumed_of: str = ""
+    """The first class on the route whose objects are only taken to keep what they are given."""
 
 
 @dataclass(eq=False)
@@ -435,6 +437,8 @@ class Collective(Event):
     """Whether an unknown flag from the caller switches it on."""
     follows_failure: bool = False
     """Whether it is reached only once something else has gone wrong."""
+    waits_in_backward: bool = False
+    """Whether it is a pass that broadcasts nothing itself, so that only its `backward` waits."""
 
 
 @dataclass(eq=False)

@@ -15,12 +15,14 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Dictionary,
     Items,
+    ProcessId,
     Sequence,
     Unknown,
     Value,
     has_tensor,
     instances,
     integer,
+    options,
     some_of,
     traits_of,
 )
@@ -59,7 +61,14 @@ def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> 
     return constants.arithmetic(left, operator, right)
 
 
+def _process_ids(value: Value) -> set[Value]:
+    return {each for each in options(value) if type(each) is ProcessId}
+
+
 def compare(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:
+    if operator in ("==", "!=") and (own := _process_ids(left)) and (other := _process_ids(right)):
+        # An object that compares the id that it has noted reopens its handle wherever one may be inherited.
+        return constants.as_flag((own == other) == (operator == "=="))
     if operator in ("==", "!=", "<", "<=", ">", ">="):
         if has_tensor(left) or has_tensor(right):
             return hooks.operate_on_tensors.run(m, left, operator, right, site)

@@ -85,6 +85,17 @@ def within(site: Site, around: Nesting) -> Iterator[Guard]:
                     yield Guard(chunk, statement.value, True, is_assertion=True)
 
 
+def are_alternatives(m: Machine, first: Site, second: Site, *, in_one_pass: bool) -> bool:
+    """Whether two places lie in different arms of one `if`, which no loop repeats unless `in_one_pass`."""
+    pairs = zip(nesting(m, first), nesting(m, second), strict=False) if first[:2] == second[:2] else ()
+    for (node, own), (_, other) in pairs:
+        if isinstance(node, (ir.For, ir.While)) and not in_one_pass:
+            return False
+        if own != other:
+            return isinstance(node, ir.If) and {own, other} == {1, 2}
+    return False
+
+
 def leaves(block: object) -> bool:
     """Whether a block ends with a jump."""
     return type(block) is tuple and bool(block) and isinstance(block[-1], ir.Jump)

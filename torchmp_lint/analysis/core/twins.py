@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from torchmp_lint.analysis.core.events import Change, Difference, Start
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
+    CONTENTS,
     DELETED,
     HASH_ORDER,
     ITEMS,
@@ -43,8 +44,10 @@ def note_write(m: Machine, target: Heap, key: Hashable, site: Site) -> None:
     if isinstance(target, Instance) and target.notes.constructing:
         return
     context = m.context
-    places = m.interpreters.writes.setdefault((target, key), {})
-    places.setdefault((context.process, site, context.caller), None)
+    caller, function = context.caller, m.frame.function
+    if caller and function and function.name in ("__setattr__", "__setitem__"):
+        site, caller = caller.site, caller.outer  # the assignment that has led here
+    m.interpreters.writes.setdefault((target, key), {}).setdefault((context.process, site, caller), None)
 
 
 def count_writes(m: Machine, start: Start) -> int:
@@ -84,6 +87,14 @@ def read_attribute(m: Machine, owner: Instance | Class, name: str, value: Value,
         own, theirs = pair
         route = f"{holder.qualname}.{name}"
         _compare(m, own, theirs, name, name, own.cell[name], theirs.cell.get(name), route, holder.site, site)
+
+
+def read_contents(m: Machine, owner: Instance, site: Site) -> None:
+    """The items of an object that derives from `dict` or `list` are about to be read."""
+    if m.context.process.kind != "reimport" and (paired := m.interpreters.twins.get(owner)):
+        twin, route, defined = paired
+        own, theirs = owner.cell[CONTENTS], twin.cell.get(CONTENTS)
+        _compare(m, owner, twin, CONTENTS, CONTENTS, own, theirs, route, defined, site)
 
 
 def _classes(m: Machine, cls: Class, name: str) -> tuple[Class, Class] | None:

@@ -86,6 +86,11 @@ class Unset(Const):
 
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)
+class ProcessId(Const):
+    """What `os.getpid()` gives: a text that differs from process to process."""
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
 class Setting(Const):
     """A name in a config. It picks from a table, but the command line may override it."""
 
@@ -416,6 +421,8 @@ class Dictionary(Container):
     kind = "dict"
     shows: Heap | None = None
     """The object or module whose `__dict__` this is."""
+    assumed_of = ""
+    """The name of a library's class, if this is what an object of it is only taken to keep."""
 
 
 class Config(Dictionary):
@@ -441,6 +448,8 @@ class Key:
 ITEMS = Key("items")
 OTHERS = Key("values under unknown keys")
 FACTORY = Key("default_factory")
+CONTENTS = Key("contents")
+"""The items of an object whose class derives from `dict` or `list`."""
 DEVICE = Key("device")
 CLOSED = Key("closed")
 
@@ -542,6 +551,12 @@ def instances(value: Value | None, *kinds: str) -> list[Instance]:
         return [value] if type(value) is Instance and (not kinds or value.kind in kinds) else []
     found = [option for option in value.options if type(option) is Instance]
     return [option for option in found if option.kind in kinds] if kinds else found
+
+
+def contents_of(value: Value) -> Value:
+    """The container inside an object that derives from one. Any other value stands for itself."""
+    inner = value.cell.get(CONTENTS) if type(value) is Instance else None
+    return inner if isinstance(inner, Container) else value
 
 
 def names_a_class(value: Value) -> bool:

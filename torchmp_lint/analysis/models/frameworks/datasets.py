@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, method
 from torchmp_lint.analysis.core.values import (
@@ -27,6 +28,7 @@ _MULTIPROCESS = {
     "advice": 'call `multiprocess.set_start_method("spawn")` under the main guard; the one of '
     "`multiprocessing` has no say here",
 }
+_STEPS = Key("a stream's steps")
 _FORMATTED_ON = Key("format's device")
 
 
@@ -35,7 +37,10 @@ def _hugging_face_dataset(m: Machine, fact: Fact, call: Call) -> Value:
     if fact.options.get("prepares") and _processes(call) not in (0, 1):
         only_if = "the dataset has several files and is not in the cache yet"
         pools.workers_of(m, _pool(m, call, fact.short_name, only_if=only_if), call.site)
-    return m.new_instance(call.site, fact)
+    dataset = m.new_instance(call.site, fact)
+    if truth(call.keywords.get("streaming", NONE)):
+        dataset.cell[_STEPS] = m.new_tuple(call.site)
+    return dataset
 
 
 def _processes(call: Call) -> int | None:
@@ -61,6 +66,8 @@ def _hugging_face_operation(m: Machine, dataset: Instance, call: Call) -> Value:
         holder = dataset if call.name == "set_format" else m.new_instance(dataset.site, dataset.fact)
         m.store.write(holder, _FORMATTED_ON, Tensor(call.site, device))
         return holder
+    if call.name == "to_iterable_dataset" or (call.name in ("map", "filter") and _STEPS in dataset.cell):
+        return _streamed(m, dataset, function_, call)
     if call.name in ("map", "filter"):
         task = call_with(m, call.site, m.new_tuple(call.site, UNKNOWN), call.keywords.get("fn_kwargs"))
         task.open = False
@@ -84,3 +91,11 @@ def _hugging_face_operation(m: Machine, dataset: Instance, call: Call) -> Value:
     elif call.name.startswith("__") and call.name != "__getitem__":
         return Unknown(traits=FOREIGN)
     return dataset
+
+
+def _streamed(m: Machine, source: Instance, step: Value, call: Call) -> Value:
+    """A stream keeps each function that it is given, with its arguments, and so sends them to workers."""
+    stream = m.new_instance(source.site, source.fact)
+    given = call.keywords.get("fn_kwargs", NONE)
+    stream.cell[_STEPS] = m.new_tuple(call.site, step, given, source.cell.get(_STEPS, NONE))
+    return stream

@@ -190,20 +190,6 @@ def _function_of_shared(m: Machine, fact: Fact, call: Call) -> Value:
     return join_all([*own, m.call(External(fact.options["otherwise"]), call)])
 
 
-@initialiser("registry_dictionary")
-def _new_dictionary(m: Machine, registry: Instance, call: Call) -> None:
-    """A project's own registry that derives from `dict`."""
-    registry.cell[_TABLE] = table = m.new_dictionary(call.site, {})
-    table.born = registry.born
-
-
-@method("registry_dictionary", "__getitem__ __setitem__ get setdefault update values items")
-def _as_dictionary(m: Machine, registry: Instance, call: Call) -> Value:
-    if _TABLE not in registry.cell:
-        _new_dictionary(m, registry, call)
-    return m.call_method(registry.cell[_TABLE], call.name, call)
-
-
 @hooks.build_parts.model
 def _build_parts(m: Machine, owner: Instance, site: Site) -> None:
     """An OpenMMLab dataset or transform is given settings, and keeps the objects that they describe."""

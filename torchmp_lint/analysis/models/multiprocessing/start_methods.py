@@ -18,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
     External,
     Items,
     Mark,
+    ProcessId,
     Value,
     constant,
     join_all,
@@ -118,4 +119,4 @@ def _set_sharing_strategy(m: Machine, fact: Fact, call: Call) -> Value:
 @function("process_id")
 def _process_id(m: Machine, fact: Fact, call: Call) -> Value:
     start = m.context.process.start
-    return Const(f"<process {start.order if start else 0}>")
+    return ProcessId(f"<process {start.order if start else 0}>")

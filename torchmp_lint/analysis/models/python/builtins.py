@@ -203,6 +203,8 @@ def _aggregate(m: Machine, call: Call) -> Value:
     is_series = len(call.args) == 1 or call.name == "sum"
     items = m.iterate(call.first, call.site) if is_series else Items(call.args)
     added = items.values if call.name == "sum" and isinstance(call.first, Sequence) else ()
+    if added and not items.exact:
+        added = (items.element,)  # they are what one item may be, not several items
     if any(map(has_tensor, items.values)) or any(
         each.trace and traits_of(each) & ON_REPLICA for each in added
     ):

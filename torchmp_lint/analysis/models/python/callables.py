@@ -6,6 +6,7 @@ from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
+    NUMBER,
     UNKNOWN,
     Bound,
     Const,
@@ -16,6 +17,8 @@ from torchmp_lint.analysis.core.values import (
     Sequence,
     Value,
     is_local,
+    join_all,
+    options,
 )
 from torchmp_lint.knowledge import Fact
 
@@ -112,3 +115,11 @@ def _cached_property(m: Machine, fact: Fact, call: Call) -> Value:
 @function("bind")
 def _bind(m: Machine, fact: Fact, call: Call) -> Value:
     return Bound(call.first, call.get(1) or UNKNOWN)
+
+
+@function("reduce")
+def _reduce(m: Machine, fact: Fact, call: Call) -> Value:
+    """One step stands for all, as one pass does for a loop."""
+    item = m.iterate(call.get(1) or UNKNOWN, call.site).element
+    result = m.call(call.first, Call(call.site, call.get(2, "initial") or item, item))
+    return join_all(NUMBER if isinstance(each, Const) else each for each in options(result))

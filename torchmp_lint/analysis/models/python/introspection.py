@@ -79,6 +79,14 @@ def _namespace(m: Machine, call: Call) -> Value:
     return attributes.attributes_of(m, owner, call.site) if isinstance(owner, (Instance, Module)) else UNKNOWN
 
 
+@builtin("locals")
+def _locals(m: Machine, call: Call) -> Value:
+    scope = m.frame.scope
+    if isinstance(scope, Module):
+        return attributes.attributes_of(m, scope, call.site)
+    return m.new_dictionary(call.site, scope.cell)
+
+
 @builtin("getattr")
 def _getattr(m: Machine, call: Call) -> Value:
     owner, default = call.first, call.get(2)

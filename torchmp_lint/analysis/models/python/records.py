@@ -15,6 +15,7 @@ from torchmp_lint.analysis.core.values import (
     Sequence,
     Value,
     constant,
+    instances,
 )
 from torchmp_lint.analysis.models.python.builtins import make_dictionary
 from torchmp_lint.knowledge import Fact
@@ -73,6 +74,8 @@ def _dataclass(m: Machine, fact: Fact, call: Call) -> Value:
 def _mark_record(m: Machine, decorator: Instance, call: Call) -> Value:
     if isinstance(cls := call.first, Class):
         cls.is_record = True
+        # attrs needs no annotation on a field.
+        cls.fields += tuple(str(name) for name, value in cls.cell.items() if instances(value, "field"))
     return cls
 
 
@@ -81,7 +84,11 @@ def _field(m: Machine, fact: Fact, call: Call) -> Value:
     return m.new_instance(
         call.site,
         fact,
-        **{key: call.keywords[key] for key in ("default", "default_factory") if key in call.keywords},
+        **{
+            key: call.keywords[key]
+            for key in ("default", "default_factory", "factory")
+            if key in call.keywords
+        },
     )
 
 

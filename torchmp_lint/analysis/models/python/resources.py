@@ -19,7 +19,10 @@ from torchmp_lint.analysis.core.values import (
     RANDOM,
     TRUE,
     UNKNOWN,
+    Bound,
+    Class,
     Const,
+    Function,
     Instance,
     Sequence,
     SliceValue,
@@ -29,6 +32,7 @@ from torchmp_lint.analysis.core.values import (
     all_traits,
     constant,
     instances,
+    join_all,
     options,
     some_of,
     traits_of,
@@ -127,7 +131,7 @@ def _draw(m: Machine, generator: Instance, call: Call) -> Value:
         return UNKNOWN
     m.signal(call.site, Action.DRAW, generator, "shuffle" if call.name in _SHUFFLES else "")
     seeding.note_draw(m, generator, call)
-    return Unknown(traits=ARRAY if call.name in _SHUFFLES else RANDOM)
+    return _drawn(m, call.name, call, Unknown(traits=ARRAY if call.name in _SHUFFLES else RANDOM))
 
 
 def note_draw(m: Machine, call: Call) -> None:
@@ -144,7 +148,19 @@ def _global_draw(m: Machine, fact: Fact, call: Call) -> Value:
     is_array = fact.name.startswith("numpy") and (
         len(call.values) > 2 or "size" in call.keywords or fact.short_name in ("rand", "randn")
     )
-    return Unknown(traits=RANDOM | ARRAY * is_array)
+    return _drawn(m, fact.short_name, call, Unknown(traits=RANDOM | ARRAY * is_array))
+
+
+def _drawn(m: Machine, name: str, call: Call, plain: Value) -> Value:
+    """A draw from a list of functions or objects gives those. `plain` stands for any other result."""
+    if name not in ("choice", "choices", "sample") or not isinstance(call.first, Sequence):
+        return plain
+    held = options(containers.stored(call.first).element)
+    objects = [each for each in held if isinstance(each, (Function, Bound, Class, Instance))]
+    if not objects:
+        return plain
+    item = join_all([*objects, plain])
+    return item if name == "choice" and len(call.values) == 1 else m.new_sequence(call.site, some_of([item]))
 
 
 @function("shuffle")

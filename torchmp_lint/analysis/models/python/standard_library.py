@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from copy import copy
 
-from torchmp_lint.analysis.core import constants, hooks, loaded
+from torchmp_lint.analysis.core import constants, containers, hooks, loaded
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function
 from torchmp_lint.analysis.core.values import (
     ARRAY,
     AUTO,
+    CONTENTS,
     FACTORY,
     INHERITED,
     NEVER,
@@ -62,6 +63,14 @@ def _mapping(m: Machine, fact: Fact, call: Call) -> Value:
     return make_dictionary(m, call)
 
 
+@function("from_keys")
+def _from_keys(m: Machine, fact: Fact, call: Call) -> Value:
+    dictionary, keys = m.new_dictionary(call.site, {}), m.iterate(call.first, call.site)
+    for key in keys.values if keys.exact else (UNKNOWN,):
+        containers.set_item(m, dictionary, key, call.get(1) or NONE, call.site)
+    return dictionary
+
+
 @function("defaultdict")
 def _defaultdict(m: Machine, fact: Fact, call: Call) -> Value:
     dictionary = make_dictionary(m, call.with_args(*call.args[1:]))
@@ -84,6 +93,8 @@ def _copy(m: Machine, fact: Fact, call: Call) -> Value:
         if isinstance(twin, Instance) and isinstance(original, Instance):
             twin.slots, twin.notes, twin.registered = dict(twin.slots), copy(twin.notes), False
             twin.cell.update(call.keywords.items())
+            if CONTENTS in twin.cell:
+                twin.cell[CONTENTS] = duplicate(twin.cell[CONTENTS])
             # The original may be no more than a template, and the copy is what gets used.
             original.notes.used = True
             m.log.unfinished.append(twin)

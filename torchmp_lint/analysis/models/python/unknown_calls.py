@@ -13,11 +13,13 @@ from torchmp_lint.analysis.core.values import (
     MAYBE_MODULE,
     NONE,
     OF_THE_MOMENT,
+    OTHERS,
     PER_CATEGORY,
     RANDOM,
     SMALL,
     STRINGS,
     Bound,
+    Dictionary,
     External,
     Function,
     Instance,
@@ -29,6 +31,7 @@ from torchmp_lint.analysis.core.values import (
     held,
     instances,
     integer,
+    is_local,
     options,
     some_of,
     traits_of,
@@ -114,7 +117,28 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         cuda.use(m, call.site, "using a model or tensor that is on the GPU")
         if not call.name:
             return Tensor(call.site, callee.device, traits | MAYBE_MODULE)
-    return Unknown(traits=traits)
+    return Unknown(traits=traits, additions=_kept_code(m, callee, call))
+
+
+def _kept_code(m: Machine, callee: Value, call: Call) -> Dictionary | None:
+    """An object of a library's class most likely keeps the functions that it is built with."""
+    if not isinstance(callee, External) or m.knowledge.is_core(callee.name.partition(".")[0]):
+        return None
+    name = callee.name.rpartition(".")[2]
+    if not name[:1].isupper() or suggests("pickles_code", name):
+        return None
+    code = [each for value in call.values for each in held(value) if _is_or_keeps_local_code(each)]
+    if not code:
+        return None
+    kept = m.new_dictionary(call.site, {OTHERS: some_of(code)})
+    kept.assumed_of = name
+    return kept
+
+
+def _is_or_keeps_local_code(value: Value) -> bool:
+    if isinstance(value, Unknown):
+        return bool(value.additions and value.additions.assumed_of)
+    return is_local(value) if isinstance(value, Function) else bool(instances(value, "transform"))
 
 
 def _is_a_loader(name: str, call: Call) -> bool:

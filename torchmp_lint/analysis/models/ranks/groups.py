@@ -193,6 +193,8 @@ def _unknown_name(m: Machine, subject: Value, call: Call) -> str:
 def _is_known_to_make_groups(m: Machine, name: str) -> bool:
     library, fact = name.partition(".")[0], m.knowledge.fact(name)
     is_launcher = fact is not None and fact.kind == "launcher" and not fact.options.get("joins_group")
+    if (fact and fact.kind == "joins_group") or suggests("sets_others_up", name.rpartition(".")[2]):
+        return False
     is_its_job = not m.knowledge.is_core(library) and (is_launcher or suggests("makes_groups", library))
     return is_its_job or suggests("makes_groups", name)
 

@@ -33,7 +33,7 @@ from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax.places import Site
 
 
-def emit(m: Machine, site: Site, name: str, operation: str = "") -> None:
+def emit(m: Machine, site: Site, name: str, operation: str = "") -> Collective:
     operation = "barrier" if suggests("barrier", name) else operation or name
     event = m.emit(Collective(site, name, operation))
     if m.ranks not in (0, ALL_RANKS):
@@ -41,6 +41,7 @@ def emit(m: Machine, site: Site, name: str, operation: str = "") -> None:
         event.is_lazy = any(map(_is_lazy, running))
         event.follows_failure = m.context.in_handler or any(suggests("failure_hook", f.name) for f in running)
         event.is_optional = _is_optional(m, site)
+    return event
 
 
 def _is_lazy(running: Function) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from torchmp_lint.analysis.core import surroundings
 from torchmp_lint.analysis.core.events import Unreduced
-from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.traces import Step, Trace, attach
 from torchmp_lint.analysis.core.values import (
     MAYBE_MODULE,
@@ -55,6 +55,8 @@ class _Gathered(Trace):
     wrapper: Instance
     site: Site
     is_mean: bool
+    may_be_a_librarys: bool
+    """Whether the model is unknown and takes keywords, as one that is given its `labels` does."""
     is_sure: bool = True
 
     def after(self, m: Machine, value: Value, step: Step) -> Trace | None:
@@ -79,7 +81,7 @@ class _Gathered(Trace):
         if step.name or isinstance(constant(step.other), str):
             return self
         # A library's model puts its loss first in a tuple. Any other index may pick one replica's.
-        is_tuple = step.other == Const(0) and (has_parts or not instances(self.wrapper.cell.get("module")))
+        is_tuple = step.other == Const(0) and (has_parts or self.may_be_a_librarys)
         return replace(self, is_sure=False) if is_tuple else _REDUCED
 
     def _note_backward(self, m: Machine, step: Step) -> None:
@@ -104,21 +106,23 @@ def note_reduction(m: Machine, name: str, options_given: Mapping[str, Value]) ->
         m.passes.reductions |= {"mean" if name == "mean" else "sum"}
 
 
-def gathered(m: Machine, result: Value, wrapper: Instance, site: Site, depth: int = 0) -> Value:
+def gathered(m: Machine, result: Value, wrapper: Instance, call: Call, depth: int = 0) -> Value:
     """What a replica returns, as its caller gets it."""
 
     def convert(value: Value) -> Value:
         if isinstance(value, Items):
             return replace(
-                value, values=tuple(gathered(m, each, wrapper, site, depth) for each in value.values)
+                value, values=tuple(gathered(m, each, wrapper, call, depth) for each in value.values)
             )
         if not isinstance(value, (Container, Instance)):
-            return attach(value, _Gathered(wrapper, site, m.passes.reductions == {"mean"}))
+            may_be_a_librarys = bool(call.keywords or call.open) and not instances(wrapper.cell.get("module"))
+            is_mean = m.passes.reductions == {"mean"}
+            return attach(value, _Gathered(wrapper, call.site, is_mean, may_be_a_librarys))
         if depth > 3 or (isinstance(value, Instance) and not (value.cls and value.cls.is_record)):
             return value
         twin = copy(value)
         twin.born = m.store.tick()
-        twin.cell = {key: gathered(m, part, wrapper, site, depth + 1) for key, part in value.cell.items()}
+        twin.cell = {key: gathered(m, part, wrapper, call, depth + 1) for key, part in value.cell.items()}
         return twin
 
     return join_all(map(convert, options(result)))

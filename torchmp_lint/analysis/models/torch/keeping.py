@@ -11,6 +11,7 @@ from torchmp_lint.analysis.core.surroundings import names_in, shape
 from torchmp_lint.analysis.core.traces import Step
 from torchmp_lint.analysis.core.values import UNKNOWN, Container, Instance, Value, integer, options
 from torchmp_lint.analysis.models.torch import epochs
+from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
@@ -118,12 +119,18 @@ def _holder(change: object, loop: object, arguments: dict[object, object]) -> ob
         return change.callee.base
     if isinstance(change, ir.Update):
         return change.target
-    # Under any key but the number of the batch, a later one may take its place.
+    # Under any key but the name of a sample or the number of the batch, a later one may take its place.
     is_counted = (
         isinstance(loop, ir.For)
         and "enumerate" in names_in(loop.source)
         and isinstance(loop.target, ir.Display)
     )
+    if (
+        isinstance(change, ir.Subscript)
+        and isinstance(change.key, ir.Name)
+        and suggests("sample_name", change.key.name)
+    ):
+        return change.base
     if isinstance(change, ir.Subscript) and is_counted:
         key = arguments.get(shape(change.key), change.key)
         return change.base if shape(key) == shape(loop.target.items[0]) else None  # type: ignore[attr-defined]

@@ -31,7 +31,7 @@ from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
 WRAPPERS = ("data_parallel", "ddp")
-_MODULE = ir.Literal("module")
+_MODULE, _ZERO = ir.Literal("module"), ir.Literal(0)
 _Choice = ir.If | ir.Conditional
 
 
@@ -100,11 +100,20 @@ def _is_about_wrapping(test: ir.Expr, choice: _Choice | None, flags: set[str]) -
     if _unwrapped_in(test.operands[0] if isinstance(test, ir.Logic) else test):
         return False  # it takes a wrapper for granted
     names = names_in(test)
+    if _picks_the_first_gpu(test):
+        names &= flags
     if not flags.isdisjoint(names) or any(suggests("wrapping", name) for name in names):
         return True
     # A rank of -1 stands for a run without ranks.
     is_launched = any(suggests("rank", name) for name in names) and ir.Literal(-1) in walk(test)
     return is_launched or (choice is not None and _is_mirrored(choice))
+
+
+def _picks_the_first_gpu(test: ir.Expr) -> bool:
+    """`gpu == 0` is a way to pick one rank, whose model is wrapped like the others'."""
+    if not (isinstance(test, ir.Compare) and (test.operator, test.right) == ("==", _ZERO)):
+        return False
+    return suggests("own_gpu", str(shape(test.left)).lower())
 
 
 def _unwrapped_in(code: object) -> set[object]:

@@ -95,12 +95,15 @@ def unwrapped(model: Value) -> Value:
     return join_all([*(each for each in options(model) if not instances(each, *WRAPPERS)), *inner])
 
 
-def _broadcasts_buffers(wrapper: Instance) -> bool:
+def _may_broadcast(wrapper: Instance) -> bool:
     arguments = wrapper.notes.arguments
     switches = (arguments.get(name, NONE) for name in ("forward_sync_buffers", "broadcast_buffers"))
-    if truth(next((switch for switch in switches if switch != NONE), TRUE)) is False:
-        return False
-    return any(part.notes.buffers or (part.fact and "BatchNorm" in part.fact.name) for part in tree(wrapper))
+    return truth(next((switch for switch in switches if switch != NONE), TRUE)) is not False
+
+
+def _broadcasts_buffers(wrapper: Instance) -> bool:
+    parts = tree(wrapper) if _may_broadcast(wrapper) else ()
+    return any(part.notes.buffers or (part.fact and "BatchNorm" in part.fact.name) for part in parts)
 
 
 def _has_one_device(wrapper: Instance) -> bool:
@@ -170,12 +173,12 @@ def _parallel_apply(m: Machine, fact: Fact, call: Call) -> Value:
 def _wrapped_forward(m: Machine, wrapper: Instance, call: Call) -> Value:
     is_ddp = is_plain_ddp(wrapper)
     if is_ddp and (grad_enabled(m) or _broadcasts_buffers(wrapper)):
-        collectives.emit(m, call.site, DDP_PASS)
+        collectives.emit(m, call.site, DDP_PASS).waits_in_backward = not _may_broadcast(wrapper)
     wrapped, forward = wrapper.cell.get("module", UNKNOWN), m.context.forward
     inner = next(iter(instances(wrapped)), wrapper)
     is_split, m.passes.reductions = _splits(m, wrapper, call), frozenset()
     with m.within(forward=forward and forward._replace(module=inner, is_split=is_split or forward.is_split)):
         result = m.call(wrapped, call.with_args(*call.args))
     if is_split and not defines(wrapper.cls, "gather", "parallel_apply", "scatter"):
-        return gathering.gathered(m, result, wrapper, call.site)
+        return gathering.gathered(m, result, wrapper, call)
     return result
