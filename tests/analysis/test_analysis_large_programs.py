@@ -3,6 +3,7 @@
 import pytest
 
 from torchmp_lint import Settings, check
+from torchmp_lint.analysis.runner import Runner
 
 FORKS = """\
 import multiprocessing, torch
@@ -51,6 +52,27 @@ def test_a_long_script_is_run_where_its_hazard_may_be(project, cli, workers, sys
     head = "import sys\nfrom torch.utils.data import DataLoader\n"
     project({"main.py": f"{head}{LONG_SET_UP}if __name__ == '__main__':\n    {loader}\n"})
     assert f"fails under {systems}" in cli("--no-cache").out
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_repeated"),
+    [
+        ("resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))", False),
+        ("workers = hard", True),
+        ("soft = 4", True),
+        ("sys.exit()", True),
+    ],
+)
+def test_a_platform_test_that_leaves_no_trace_costs_no_run(project, monkeypatch, statement, is_repeated):
+    head = "import sys\nfrom torch.utils.data import DataLoader\nworkers = 2\nif sys.platform != 'win32':\n"
+    block = f"    import resource\n    hard = resource.getrlimit(0)[1]\n    {statement}\n"
+    root = project(
+        {"main.py": f"{head}{block}if __name__ == '__main__':\n    DataLoader([1], num_workers=workers)\n"}
+    )
+    environments, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *given: environments.append(given[2]) or run(*given))
+    check([root], Settings(cache=False, platforms=("linux", "windows"), start_methods=("spawn",)))
+    assert (len(environments) > 1) is is_repeated
 
 
 def many_calls(count, body="pass"):

@@ -101,8 +101,9 @@ if __name__ == "__main__":
 """
 
 
-def test_a_repair_that_fails_in_one_program_is_not_tried_in_the_others(project, monkeypatch):
-    folder = project({"shared.py": SHARED, **{f"run{number}.py": USER for number in range(4)}})
+@pytest.mark.parametrize("scripts", ["", "scripts/"])
+def test_a_repair_that_fails_in_one_program_is_not_tried_in_the_others(project, monkeypatch, scripts):
+    folder = project({"shared.py": SHARED, **{f"{scripts}run{number}.py": USER for number in range(4)}})
     checker, analysed, analyse = Checker(), set(), running.analyse_file
     result = checker.check([folder], SETTINGS)
     monkeypatch.setattr(running, "analyse_file", lambda data, file: analysed.add(file) or analyse(data, file))

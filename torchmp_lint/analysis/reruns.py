@@ -49,6 +49,8 @@ def stood_for(
     """
     own, program, aspects = waiting[0], programs[0], set(m.host.consulted)
     is_idle = _has_idle_loader(program)
+    if not m.host.platform_questions:
+        aspects.discard(Aspect.PLATFORM)
     if not (_sends_or_starts(program) or m.entry.is_program or is_idle):
         aspects &= {Aspect.PLATFORM, Aspect.MPS}
     exact = [other for other in waiting if _agree(own, other, aspects)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -81,15 +82,22 @@ class Checker:
         progress: Progress | None = None,
         unfiltered: bool = False,
         seeks_evidence: bool = True,
+        focus: Collection[Path] | None = None,
         mark: Callable[[CheckResult], CheckResult] | None = None,
     ) -> CheckResult:
         """As `check`. With `unfiltered`, neither the baseline nor `min-severity` hides a finding.
 
         Without `seeks_evidence`, a finding that needs a fact from some other program may be missing.
+        `focus` narrows the check to these files, in the projects that `paths` lie in.
         `mark` says which findings can be fixed. Its answer is kept with the result.
         """
         paths, unsaved = list(paths), _unsaved(overlays or {})
         projects = self._find(paths, settings or Settings(), list(unsaved))
+        if focus is not None:
+            narrowed = (
+                replace(each, named=_among(each, focus), named_configs=frozenset()) for each in projects
+            )
+            projects = [each for each in narrowed if each.named]
         is_plain = (
             seeks_evidence and not (unsaved or unfiltered or self._policy) and all(map(is_whole, projects))
         )
@@ -167,6 +175,12 @@ class Checker:
         if name not in self._memos:
             self._memos[name] = Memo(name, uses_cache=uses_cache)
         return self._memos[name]
+
+
+def _among(project: Project, paths: Collection[Path]) -> frozenset[str]:
+    root = project.root
+    inside = {path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)}
+    return frozenset(inside.intersection(project.files))
 
 
 def _unsaved(overlays: Mapping[Path, str]) -> dict[Path, str]:

@@ -42,12 +42,11 @@ class Group:
     def session(
         self, wanted: Sequence[Finding], editable: Container[Path], *, thorough: bool = False
     ) -> Session:
-        """Naming only the files concerned is much quicker, but in an unmarked folder it may hide others."""
         from torchmp_lint.fixes.session import Session
 
-        concerned = sorted({path for finding in wanted for path in files_of(finding)})
-        scopes = [self.named] if thorough else [concerned, self.named]
-        return Session(self.disk, wanted, editable, self.settings, scopes, self.checker)
+        return Session(
+            self.disk, wanted, editable, self.settings, self.named, self.checker, thorough=thorough
+        )
 
     def list_files(self) -> list[Path]:
         projects = find_projects(

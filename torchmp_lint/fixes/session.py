@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchmp_lint.engine import Checker
-from torchmp_lint.finding import Applicability, FileProblem, Finding
+from torchmp_lint.finding import Applicability, CheckResult, FileProblem, Finding
 from torchmp_lint.fixes.draft import Disk, Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair, in_order
 from torchmp_lint.fixes.places import files_of, first_boundary_file
@@ -44,10 +44,12 @@ class Session:
         wanted: Sequence[Finding],
         editable: Container[Path],
         settings: Settings,
-        scopes: Sequence[Sequence[Path]],
+        paths: Sequence[Path],
         checker: Checker,
+        *,
+        thorough: bool,
     ) -> None:
-        """`scopes` are lists of paths to check, narrowest first. The first to show `wanted` is used."""
+        """`paths` were checked. Unless it is `thorough`, a trial looks only at the findings' own files."""
         self.draft = Draft(disk)
         self.fixed: dict[Finding, Applicability] = {}
         self.reasons: dict[Finding, str] = {}
@@ -61,8 +63,9 @@ class Session:
             settings, select=("ALL",), extend_select=None, ignore=None, force_exclude=False
         )
         self._checker = checker
-        self._scopes = scopes
-        self._scope: Sequence[Path] | None = None
+        self._paths = paths
+        self._focus = None if thorough else {path for finding in wanted for path in files_of(finding)}
+        self._has_baseline = False
         self._problems: set[Path] = set()
         self._tracked = [Tracked(finding, finding) for finding in wanted]
         self.draft.findings = wanted
@@ -72,7 +75,7 @@ class Session:
 
     def run(self, applicability: Applicability) -> None:
         """Repeat until nothing changes. "unsafe" allows the safe repairs too."""
-        if self._scope is None:
+        if not self._has_baseline:
             if not any(self._plan(self.draft, target, applicability) for target in self._pending()):
                 return
             self._establish_baseline()
@@ -105,16 +108,26 @@ class Session:
         return Verdict(self.fixed.get(finding), self.reasons.get(finding, ""))
 
     def _establish_baseline(self) -> None:
-        for scope in self._scopes:
-            self._scope = scope
-            result = self._checker.check(scope, self._settings, overlays=self.draft.overlays, unfiltered=True)
-            if self._wanted.keys() <= set(map(_identity, result.findings)):
-                break
+        result = self._check(self.draft, self._focus)
+        if self._focus and not self._wanted.keys() <= set(map(_identity, result.findings)):
+            self._focus = None
+            result = self._check(self.draft, None)
+        self._has_baseline = True
         self._problems = {problem.path for problem in result.problems}
         self.draft.findings = result.findings
         self._tracked = [
             Tracked(found, self._wanted.get(_identity(found), found)) for found in result.findings
         ]
+
+    def _check(self, draft: Draft, focus: set[Path] | None) -> CheckResult:
+        return self._checker.check(
+            self._paths,
+            self._settings,
+            overlays=draft.overlays,
+            unfiltered=True,
+            seeks_evidence=focus is self._focus,
+            focus=focus,
+        )
 
     def _pending(self) -> list[Tracked]:
         """The findings to repair, for a new round of planning."""
@@ -239,13 +252,9 @@ class Session:
         edits = in_order(edit for plan in plans for edit in plan.repair.edits)
         after = _edited_draft(before, edits)
         repaired = {plan.target.finding for plan in plans}
-        whole = list(self._scope or ())
-        boundary_files = set(map(first_boundary_file, repaired))
-        own = [path for path in whole if path in boundary_files]
-        for scope in (own, whole) if own and own != whole else (whole,):
-            result = self._checker.check(
-                scope, self._settings, overlays=after.overlays, unfiltered=True, seeks_evidence=scope is whole
-            )
+        own = set(filter(None, map(first_boundary_file, repaired)))
+        for focus in (own, self._focus) if own and own != self._focus else (self._focus,):
+            result = self._check(after, focus)
             if any(problem.path not in self._problems for problem in result.problems):
                 raise Declined("the result cannot be analysed")
             after.findings = result.findings

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from torchmp_lint.analysis.core.events import Parcel, Send
 from torchmp_lint.analysis.core.values import Class, Function, Instance, Tensor, Value, is_local, options
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.rules.hazard import Hazard
 from torchmp_lint.syntax.places import Site
 
 _PLAIN_KINDS = ("", "namespace", "partial", "record", "dataset", "dict_subclass", "list_subclass")
@@ -24,13 +22,6 @@ def nameless(program: Program) -> Iterator[tuple[Send, Parcel, Function | Class]
         is_renamed = any(name in value.cell for name in _RENAMING)
         if ("<locals>" in value.qualname or "<lambda>" in value.qualname) and not is_renamed:
             yield send, parcel, value
-
-
-def hedged(hazard: Hazard, parcel: Parcel) -> Hazard:
-    """Only a warning, if the way to the boundary leads through a class that is not known."""
-    if not parcel.assumed_of:
-        return hazard
-    return replace(hazard, message=f"{hazard.message}, if `{parcel.assumed_of}` keeps it", severity="warning")
 
 
 def burdens(program: Program, site: Site) -> dict[str, tuple[Site, ...]]:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from torchmp_lint.analysis.core.events import Event
 from torchmp_lint.analysis.core.rank_events import Decision, Jump
+from torchmp_lint.analysis.core.values import PerRank
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
 
@@ -87,6 +88,10 @@ class _Flow:
             *(Guard(each, 0) for each in self._decisions if each.kind == "assertion"),
         ]
 
+    @cached_property
+    def checks_of_rank(self) -> list[Guard]:
+        return [each for each in self.checks if isinstance(each.decision.condition, PerRank)]
+
 
 _FLOWS: WeakKeyDictionary[Program, _Flow] = WeakKeyDictionary()
 
@@ -106,9 +111,10 @@ def guards_of(program: Program, event: Event) -> Iterator[Guard]:
     yield from (guard for guard in flow.avoiding(passing) if side_of(guard.decision, event) is None)
 
 
-def checks_before(program: Program, event: Event) -> Iterator[Guard]:
+def checks_before(program: Program, event: Event, *, of_rank: bool = False) -> Iterator[Guard]:
     """The earlier assertions, and tests that may have ended the program."""
-    earlier = (guard for guard in _flow(program).checks if guard.decision.order < event.order)
+    checks = _flow(program).checks_of_rank if of_rank else _flow(program).checks
+    earlier = (guard for guard in checks if guard.decision.order < event.order)
     return (guard for guard in earlier if side_of(guard.decision, event) is None)
 
 

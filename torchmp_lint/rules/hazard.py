@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from torchmp_lint.analysis.core.events import Boundary, Send, Start
+from torchmp_lint.analysis.core.events import Boundary, Parcel, Send, Start
 from torchmp_lint.analysis.core.values import Slot
 from torchmp_lint.finding import Role, Severity
 from torchmp_lint.syntax.places import Site
@@ -80,3 +80,10 @@ def when(send: Send) -> str:
 def method_of(send: Send) -> str | None:
     """Only what is sent at the start depends on the start method."""
     return send.method if send.purpose == "start" else None
+
+
+def if_sent(hazard: Hazard, parcel: Parcel) -> Hazard:
+    """Only a warning, if a step on the way to the boundary was assumed."""
+    if not parcel.doubt:
+        return hazard
+    return replace(hazard, message=f"{hazard.message}, if {parcel.doubt}", severity="warning")

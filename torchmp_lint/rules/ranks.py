@@ -42,18 +42,20 @@ def is_reached_by_several(program: Program, event: Event, ranks: int = ALL_RANKS
     read = (name for guard in shared for name in guard.decision.reading.names)
     deciding = {name for name in read if not suggests("settings", name)}  # of `config["ddp"]`, only the key
     return not any(
-        _may_pick_ranks(program, guard, deciding)
+        _may_pick_ranks(program, guard, deciding) and not _comes_either_way(program, guard, event)
         for guard in guards_of(program, event)
-        if guard not in shared and not _comes_either_way(program, guard, event)
+        if guard not in shared
     )
 
 
 def _comes_either_way(program: Program, guard: Guard, event: Event) -> bool:
     """Whether each of the objects that may be called leads to this very place."""
     decision = guard.decision
+    if decision.kind != "choice":
+        return False
     twins = (each for each in program.events(type(event), event.process) if each.site == event.site)
-    ways = (side_of(decision, each) for each in twins if each.ranks == event.ranks)
-    return decision.kind == "choice" and set(ways).issuperset(range(len(decision.sides)))
+    orders = [each.order for each in twins if each.ranks == event.ranks]
+    return all(any(order in side for order in orders) for side in decision.sides)
 
 
 def _spawns_otherwise(program: Program, guard: Guard) -> bool:
@@ -70,7 +72,7 @@ def _have_others_left(program: Program, event: Event) -> bool:
         and side is not None
         and program.truth(decision.condition.first) is (side == 0)
         and program.truth(decision.condition.other) is (side != 0)
-        for decision, side in checks_before(program, event)
+        for decision, side in checks_before(program, event, of_rank=True)
     )
 
 

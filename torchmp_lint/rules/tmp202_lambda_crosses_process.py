@@ -15,8 +15,8 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.definitions import burdens, hedged, nameless, notebook_help
-from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
+from torchmp_lint.rules.definitions import burdens, nameless, notebook_help
+from torchmp_lint.rules.hazard import Hazard, if_sent, method_of, send_notes, when
 
 SYMPTOM = (
     "AttributeError: Can't pickle local object 'build.<locals>.<lambda>', or PicklingError: Can't pickle "
@@ -41,4 +41,4 @@ def check(program: Program) -> Iterator[Hazard]:
                 if "<locals>" in name
                 else f"Can't pickle <function {name}>",
             )
-            yield hedged(hazard, parcel)
+            yield if_sent(hazard, parcel)

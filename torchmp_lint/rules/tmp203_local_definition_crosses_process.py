@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.definitions import burdens, hedged, nameless, notebook_help
-from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
+from torchmp_lint.rules.definitions import burdens, nameless, notebook_help
+from torchmp_lint.rules.hazard import Hazard, if_sent, method_of, send_notes, when
 
 SYMPTOM = "AttributeError: Can't pickle local object 'main.<locals>.collate'"
 REPAIR = "move it to module level, and pass what it captures as arguments or with `functools.partial`"
@@ -45,7 +45,7 @@ def check(program: Program) -> Iterator[Hazard]:
                 error=f"Can't pickle local object '{definition.qualname}'",
                 marks=burdens(program, definition.site),
             )
-            yield hedged(hazard, parcel)
+            yield if_sent(hazard, parcel)
 
 
 def _repair(program: Program, definition: Function | Class) -> str:

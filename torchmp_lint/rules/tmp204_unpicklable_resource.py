@@ -4,6 +4,7 @@ Such an object stands for something that lives in one process, so pickle refuses
 dataset that opens lmdb, h5py or a file in `__init__`: it works under `fork`, and fails once workers are
 spawned.
 
+The `.keys()` of something unknown give a warning, since not only dictionaries have them.
 It is not reported when the child opens the resource, or when `__getstate__` leaves it out. dill, which
 `multiprocess`, pathos and `datasets` use, also takes thread locks and plain files; cloudpickle takes text
 files that are open for reading. Both send a local function with the variables that it captures.
@@ -17,7 +18,7 @@ from torchmp_lint.analysis.core.events import Send, Start
 from torchmp_lint.analysis.core.values import Container, Instance, Value
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.hazard import Hazard, method_of, send_notes, when
+from torchmp_lint.rules.hazard import Hazard, if_sent, method_of, send_notes, when
 
 SYMPTOM = (
     "TypeError: cannot pickle 'Environment' object (or '_io.TextIOWrapper', '_thread.lock', 'generator'),"
@@ -37,7 +38,7 @@ def check(program: Program) -> Iterator[Hazard]:
         if refusal is None or _is_spared(program, send, value, refusal.made_by):
             continue
         since = "; this holds from Python 3.14 on" if refusal.made_by.startswith("itertools.") else ""
-        yield Hazard(
+        hazard = Hazard(
             value.site if isinstance(value, Instance | Container) else slot.source if slot else send.site,
             f"{refusal.label} cannot be pickled, as it must be {when(send)}{since}",
             send_notes(send, parcel.route, slot),
@@ -47,6 +48,7 @@ def check(program: Program) -> Iterator[Hazard]:
             hints={"resource": (refusal.made_by,)},
             marks={"holder": (slot.target,) if slot else ()},
         )
+        yield if_sent(hazard, parcel)
 
 
 def _is_spared(program: Program, send: Send, value: Value, made_by: str) -> bool:

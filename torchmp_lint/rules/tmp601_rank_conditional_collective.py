@@ -4,7 +4,8 @@
 rank. If only rank 0 makes the call, or only rank 0 leaves the loop, the others wait until the time-out.
 
 The same goes for `new_group`, FSDP's passes and `state_dict`, distributed checkpoints, and the calls of
-Lightning, Fabric, accelerate and the transformers `Trainer` that make a collective.
+Lightning, Fabric, accelerate, the transformers `Trainer`, OpenMMLab, detectron2, DeepSpeed, Horovod, Ignite
+and torchmetrics that make a collective.
 
 It is a warning if the rank leaves only to report a failure, with a non-zero status, if only an exception
 leads to the call, or if it depends on a flag whose value was lost. So is an evaluation through the wrapper

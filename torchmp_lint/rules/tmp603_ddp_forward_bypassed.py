@@ -12,6 +12,7 @@ loss, when no optimizer steps, or when the program averages gradients or weights
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache, partial
 
 from torchmp_lint.analysis.core.events import Collective, Event, WrongSide
 from torchmp_lint.analysis.core.rank_events import Forward, Sign, Use
@@ -33,11 +34,12 @@ def check(program: Program) -> Iterator[Hazard]:
     # Where a method is asked of a model that may be wrapped, only the bare one gets as far as calling it.
     refused = {use.site for use in program.events(WrongSide) if use.name != "module"}
     calls = [call for call in program.events(Forward) if call.wrapper and call.site not in refused]
+    is_reached = cache(partial(is_reached_by_several, program))
     for backward in backwards(program) if any(call.bare for call in calls) else ():
         feeding = [
             call for call in calls if call.process is backward.process and call.label & backward.traits
         ]
-        bare = (call for call in reversed(feeding) if call.bare and is_reached_by_several(program, call))
+        bare = (call for call in reversed(feeding) if call.bare and is_reached(call))
         first_calls = {call.wrapper: call for call in bare}
         for call in first_calls.values():
             if _is_left_unsynchronised(program, call, backward) and isinstance(call.wrapper, Instance):

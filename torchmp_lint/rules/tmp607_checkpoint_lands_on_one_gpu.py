@@ -6,7 +6,8 @@ has chosen. Rank 0 saved it from the first GPU, so every rank starts CUDA on tha
 It is an error if `map_location` names one GPU, or the program saves such a file from a GPU. It is a warning
 if the file goes into `load_state_dict` and comes from elsewhere, since it may hold CPU tensors. It is not
 reported when `map_location` is the CPU, the rank's own device or a function, when the path holds the rank,
-when the file was saved from the CPU, or when one rank loads it.
+when the file was saved from the CPU, when one rank loads it, or when all ranks use one fixed GPU number for
+everything, so that each must see a GPU of its own.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import CudaUse
-from torchmp_lint.analysis.core.rank_events import Load, Save, Use
+from torchmp_lint.analysis.core.rank_events import Load, Save, Sign, Use
 from torchmp_lint.analysis.core.values import Const, Text, Unknown, Value, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
@@ -43,7 +44,7 @@ def check(program: Program) -> Iterator[Hazard]:
         is_from_cpu = bool(saves) and all(each.holds_cuda is False for each in saves)
         if not (load.names_a_gpu or origin or (restores and not is_from_cpu)):
             continue
-        if not is_reached_by_several(program, load):
+        if _sees_one_gpu(program, load) or not is_reached_by_several(program, load):
             continue
         notes = joining_notes(program, load)
         outcome = f"fills the first GPU with a copy for each rank, {SEVERAL}"
@@ -57,6 +58,14 @@ def check(program: Program) -> Iterator[Hazard]:
             outcome=outcome if origin else f"{outcome}, if it was saved from a GPU",
             severity="error" if origin else "warning",
         )
+
+
+def _sees_one_gpu(program: Program, load: Load) -> bool:
+    """A program that puts everything on `cuda:0` works only if a launcher shows each rank its own GPU."""
+    fixed, own = (
+        program.signals(each, process=load.process) for each in (Sign.FIXED_DEVICE, Sign.OWN_DEVICE)
+    )
+    return bool(fixed) and not own
 
 
 def _is_same_file(saved: Value, loaded: Value) -> bool:

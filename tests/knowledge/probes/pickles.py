@@ -61,6 +61,21 @@ def raster():
     return "a.tif"
 
 
+def tiled():
+    load("tifffile").imwrite("tiled.tif", load("numpy").zeros((32, 32, 3), "uint8"), tile=(16, 16))
+    return "tiled.tif"
+
+
+def genome():
+    Path("a.fa").write_text(">a\nACGT\n")
+    return "a.fa"
+
+
+def parquet():
+    load("pyarrow.parquet").write_table(load("pyarrow").table({"a": [1]}), "a.parquet")
+    return "a.parquet"
+
+
 def scripted():
     torch = load("torch")
     torch.jit.script(torch.nn.ReLU()).save("relu.pt")

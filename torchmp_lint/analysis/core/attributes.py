@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core import by_name, containers, hooks, imports, loaded, names, traces, twins
 from torchmp_lint.analysis.core.definitions import defines, find
-from torchmp_lint.analysis.core.events import Access
+from torchmp_lint.analysis.core.events import ALL_RANKS, Access
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.ranks import as_raised
 from torchmp_lint.analysis.core.registry import ATTRIBUTES, has_method
 from torchmp_lint.analysis.core.values import (
     CONTENTS,
@@ -235,6 +236,8 @@ def _set_on_instance(m: Machine, slot: Slot, value: Value) -> None:
         if isinstance(found, Descriptor) and found.setter:
             m.call(found.setter, Call(slot.target, instance, value))
             return
+    if instance.cls and m.ranks != ALL_RANKS:
+        value = as_raised(m, instance.cell.get(name), value)
     if instance.is_module:
         value = hooks.stored_in_module.run(m, slot, value)
     if instance.watched:

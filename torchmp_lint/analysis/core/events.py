@@ -184,8 +184,8 @@ class Parcel(NamedTuple):
     """The outermost container on the route that may hold very many items."""
     is_choice: bool = False
     """Whether the route passes an object that may be of several classes."""
-    assumed_of: str = ""
-    """The first class on the route whose objects are only taken to keep what they are given."""
+    doubt: str = ""
+    """That of the first container on the route which has one."""
 
 
 @dataclass(eq=False)

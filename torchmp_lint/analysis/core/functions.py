@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from contextlib import nullcontext
 from functools import partial
 
-from torchmp_lint.analysis.core import cleanup, hooks, imports
+from torchmp_lint.analysis.core import cleanup, hooks, imports, platform_tests
 from torchmp_lint.analysis.core.events import Pass
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
@@ -154,16 +154,10 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         result = some_of(frame.yielded).element
     elif frame.raises and not function.owner and _is_straight(function.node.body):
         result = NEVER
-    if m.host.platform_questions > questions and _keeps_the_platform_to_itself(m, function, result):
+    if m.host.platform_questions > questions and platform_tests.is_kept_inside(m, function, result):
         m.host.platform_questions = questions
     work.results[memo] = result
     return result
-
-
-def _keeps_the_platform_to_itself(m: Machine, function: Function, result: Value) -> bool:
-    """Whether a function that asked about the platform neither does nor returns anything that matters."""
-    is_plain = type(result) is Unknown and result is not NEVER
-    return is_plain and not m.code.effects(function.site.file, function.site.chunk)
 
 
 def _is_straight(body: ir.Block) -> bool:

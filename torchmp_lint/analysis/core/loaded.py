@@ -18,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
     OTHERS,
     Const,
     Dictionary,
+    Sequence,
     SliceValue,
     Text,
     Unknown,
@@ -79,12 +80,19 @@ def set_item(m: Machine, additions: Dictionary, key: Value, value: Value) -> Non
         m.store.write(additions, OTHERS, some_of([]))  # one for each of very many records
 
 
+def view(m: Machine, call: Call, element: Value) -> Sequence:
+    """The `keys`, `values` or `items` of something that is not known."""
+    made = m.new_sequence(call.site, some_of([element]), f"dict_{call.name}")
+    made.doubt = "it comes from a plain dictionary"
+    return made
+
+
 def call_method(m: Machine, data: Unknown, additions: Dictionary, call: Call) -> Value | None:
     """`None` for a method that neither hands out records nor changes them."""
     if call.name in ("values", "items"):
         record = replace(data, hint="")
         element = record if call.name == "values" else m.new_tuple(call.site, NUMBER, record)
-        return m.new_sequence(call.site, some_of([element]), "iterator")
+        return view(m, call, element)
     if call.name == "copy":
         return copied(m, data, additions, call.site)
     if call.name == "append":

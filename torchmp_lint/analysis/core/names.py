@@ -5,15 +5,12 @@ from __future__ import annotations
 import builtins
 
 from torchmp_lint.analysis.core import twins
-from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, GlobalRead, MissingName
+from torchmp_lint.analysis.core.events import GlobalRead, MissingName
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.ranks import RANK
+from torchmp_lint.analysis.core.ranks import RANK, as_raised
 from torchmp_lint.analysis.core.values import (
     DELETED,
-    FALSE,
     NONE,
-    NUMBER,
-    TRUE,
     UNKNOWN,
     Const,
     Dictionary,
@@ -21,7 +18,6 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Lazy,
     Module,
-    PerRank,
     Scope,
     Sequence,
     Tensor,
@@ -158,14 +154,8 @@ def holder_of(m: Machine, name: str) -> Scope:
 
 def bind(m: Machine, name: str, value: Value, at: int) -> None:
     scope = scope_for(m, name)
-    if (
-        m.ranks != m.frame.ranks
-        and value == TRUE
-        and scope.cell.get(name) == FALSE
-        and m.ranks in (FIRST_RANK, OTHER_RANK)
-    ):
-        # A flag that one rank raises is still down on the other.
-        value = PerRank(NUMBER, FALSE) if m.ranks == FIRST_RANK else PerRank(FALSE, NUMBER)
+    if m.ranks != m.frame.ranks:
+        value = as_raised(m, scope.cell.get(name), value)
     if isinstance(scope, Module):
         bind_global(m, scope, name, value, m.site(at))
     else:

@@ -197,4 +197,6 @@ class Sign(Enum):
     UNEVEN_INPUTS = auto()  # DDP's `join` lets the ranks make different numbers of steps
     WRAPPER_HANDED_OVER = auto()  # to unknown code, which may call it
     FILE_USED = auto()  # a file that may be one that was saved; the text names the call
+    FIXED_DEVICE = auto()  # something goes to a GPU whose number is written out
+    OWN_DEVICE = auto()  # or to one that may depend on the rank
     ONE_MACHINE = auto()  # the ranks meet at an address that only this machine has

@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
     BY_RANK,
     FALSE,
     GLOBAL_RANK,
+    NUMBER,
     TRUE,
     Const,
     PerRank,
+    Tensor,
     Union,
+    Unknown,
     Value,
     instances,
     join_all,
+    options,
 )
 from torchmp_lint.knowledge import suggests
 
@@ -46,3 +51,12 @@ def as_seen(m: Machine, value: Value) -> Value:
     if m.ranks or not isinstance(value, Union):
         return value
     return join_all(option for option in value.options if not instances(option, "ddp"))
+
+
+def as_raised(m: Machine, old: Value | None, new: Value) -> Value:
+    """A flag that one rank raises, or works out, is still down on the other."""
+    if old != FALSE or new == FALSE or m.ranks not in (FIRST_RANK, OTHER_RANK):
+        return new
+    if not all(each in (TRUE, FALSE) or isinstance(each, (Unknown, Tensor)) for each in options(new)):
+        return new
+    return PerRank(NUMBER, FALSE) if m.ranks == FIRST_RANK else PerRank(FALSE, NUMBER)

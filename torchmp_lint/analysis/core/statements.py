@@ -17,6 +17,7 @@ from torchmp_lint.analysis.core import (
     imports,
     loops,
     names,
+    platform_tests,
     traces,
 )
 from torchmp_lint.analysis.core.branches import branch
@@ -224,8 +225,11 @@ def _jump(m: Machine, node: ir.Jump) -> bool:
 
 
 def _if(m: Machine, node: ir.If) -> bool:
+    questions = m.host.platform_questions
     condition = m.evaluate(node.test)
     if isinstance(condition, Const) and not (node.is_joined and condition.value):
+        if m.host.platform_questions > questions and condition.value and not node.otherwise:
+            return platform_tests.run_guarded_block(m, node.body, questions)
         return run_block(m, node.body if condition.value else node.otherwise)
     then, otherwise = partial(_then, m, node), partial(_path, m, node.otherwise)
     paths = hooks.sides_of.run(m, node, then, otherwise) if m.passes.wrappers else (then, otherwise)

@@ -402,6 +402,8 @@ class Container(Heap):
     """For a registry, lets the definitions register that a key may mean."""
     pick: Callable[[Value], Value] | None = None
     """For a module's globals, gives what a key that is not fully known may mean."""
+    doubt = ""
+    """What must be true for it to be there at all, if that is only assumed."""
     is_bounded = False
     """Whether it drops old items to make room for new ones."""
     order = 0
@@ -421,8 +423,6 @@ class Dictionary(Container):
     kind = "dict"
     shows: Heap | None = None
     """The object or module whose `__dict__` this is."""
-    assumed_of = ""
-    """The name of a library's class, if this is what an object of it is only taken to keep."""
 
 
 class Config(Dictionary):

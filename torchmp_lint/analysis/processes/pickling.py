@@ -66,15 +66,15 @@ def contents(
                 continue
             if isinstance(value, Heap):
                 seen.add(value)
-            assumed_of = parcel.assumed_of or getattr(value, "assumed_of", "")
-            found = Parcel(value, route, parcel.slot, parcel.crowd, is_choice, assumed_of)
+            doubt = parcel.doubt or getattr(value, "doubt", "")
+            found = Parcel(value, route, parcel.slot, parcel.crowd, is_choice, doubt)
             if pickled and isinstance(value, Instance) and defines(value.cls, "__reduce__", "__reduce_ex__"):
                 waiting.append(found._replace(value=_ask(m, value)))
                 continue
             parcels.append(found)
             for inner in _inside(m, found, pickled):
                 if not isinstance(inner.value, Const):
-                    waiting.append(Parcel(*inner[:4], is_choice, assumed_of))
+                    waiting.append(Parcel(*inner[:4], is_choice, doubt))
             if by_value and isinstance(value, Function):
                 for name, held in captured(m, value, by_value):
                     waiting.append(Parcel(held, f"{name} in {value.name}", None, None, is_choice))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import libcst as cst
 
 from torchmp_lint.finding import Finding
@@ -109,16 +111,19 @@ class Passing:
     def _family(self, definition: cst.ClassDef) -> list[tuple[ParsedModule, cst.ClassDef]]:
         return [*lineage(self._project, self._module, definition), *subclasses(self._project, definition)]
 
+    @cached_property
+    def _assigned_later(self) -> set[str]:
+        """The attributes that the code around the function assigns from there on."""
+        module = self._module
+        stores = filter(module.is_stored, find(module.scope(self._function), cst.Attribute))
+        return {dotted(each) for each in stores if module.start(each) > module.start(self._function)}
+
     def _can_read_early(self, read: cst.Attribute) -> bool:
         """Whether it is a field that has its one value by the time the function is made."""
         module, stores = self._module, self._stores(read)
         if module.is_stored(read) or (module.is_callee(read) and not stores):
             return False
-        around = find(module.scope(self._function), cst.Attribute)
-        later = (
-            a for a in around if dotted(a) == dotted(read) and module.start(a) > module.start(self._function)
-        )
-        if len(stores) > 1 or any(map(module.is_stored, later)) or self._is_set_from_outside(read):
+        if len(stores) > 1 or dotted(read) in self._assigned_later or self._is_set_from_outside(read):
             return False
         if (
             self._method is None

@@ -1,4 +1,4 @@
-"""mmcv's runners, which iterate the loaders and call the model's steps and the program's hooks."""
+"""mmcv's runners, which iterate the loaders and call the model's steps and hooks, and its pool."""
 
 from __future__ import annotations
 
@@ -7,17 +7,19 @@ from functools import partial
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import initialiser, method
+from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
     NONE,
     TRUE,
     UNKNOWN,
     Dictionary,
+    External,
     Instance,
     Value,
     instances,
 )
 from torchmp_lint.analysis.models.torch import loaders, wrappers
+from torchmp_lint.knowledge import Fact
 
 _STAGES = (
     "before_run",
@@ -60,3 +62,12 @@ def _run(m: Machine, runner: Instance, call: Call) -> Value:
         if defines(each.cls, "train_step"):
             m.aside(partial(m.invoke, each, "train_step", site, UNKNOWN, UNKNOWN))
     return NONE
+
+
+@function("pool_progress")
+def _track_parallel_progress(m: Machine, fact: Fact, call: Call) -> Value:
+    given = call.named(fact)
+    keywords = {name: value for name, value in given.items() if name in ("initializer", "initargs")}
+    size = given.get("nproc", UNKNOWN)
+    pool = m.call(External("multiprocessing.Pool"), Call(call.site, size, keywords=keywords))
+    return m.invoke(pool, "map", call.site, given.get("func", UNKNOWN), given.get("tasks", UNKNOWN))

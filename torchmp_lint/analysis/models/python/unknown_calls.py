@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core import hooks, loaded
 from torchmp_lint.analysis.core.events import ALL_RANKS, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import INITIALISERS
@@ -117,6 +117,8 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         cuda.use(m, call.site, "using a model or tensor that is on the GPU")
         if not call.name:
             return Tensor(call.site, callee.device, traits | MAYBE_MODULE)
+    if call.name == "keys" and isinstance(callee, Unknown) and not call.values:
+        return loaded.view(m, call, Unknown(traits=traits & INHERITED))
     return Unknown(traits=traits, additions=_kept_code(m, callee, call))
 
 
@@ -131,13 +133,13 @@ def _kept_code(m: Machine, callee: Value, call: Call) -> Dictionary | None:
     if not code:
         return None
     kept = m.new_dictionary(call.site, {OTHERS: some_of(code)})
-    kept.assumed_of = name
+    kept.doubt = f"`{name}` keeps it"
     return kept
 
 
 def _is_or_keeps_local_code(value: Value) -> bool:
     if isinstance(value, Unknown):
-        return bool(value.additions and value.additions.assumed_of)
+        return bool(value.additions and value.additions.doubt)
     return is_local(value) if isinstance(value, Function) else bool(instances(value, "transform"))
 
 

@@ -20,13 +20,13 @@ from torchmp_lint.analysis.core.values import (
     Tensor,
     Unknown,
     Value,
-    constant,
     held,
     held_traits,
     instances,
     join_all,
     options,
 )
+from torchmp_lint.analysis.models.ranks.devices import is_one_gpu
 from torchmp_lint.analysis.models.ranks.watching import (
     Proceed,
     arguments_of,
@@ -106,7 +106,7 @@ def _note_file_use(m: Machine, subject: Value, call: Call, result: Value) -> Val
 def _load(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     arguments, result = arguments_of(m, subject, call), proceed()
     places = options(arguments.get("map_location", UNKNOWN if call.open else NONE))
-    is_fixed = all(map(_is_one_gpu, places))
+    is_fixed = all(map(is_one_gpu, places))
     if m.context.serving or not (is_fixed or places == (NONE,)):
         return result
     if across_traits(m.state.cell.get("CUDA_VISIBLE_DEVICES", NONE)) & BY_RANK:
@@ -115,10 +115,6 @@ def _load(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     label = ledger(m).label(call.site, path)
     m.emit(Load(call.site, label, path, is_rank(m), is_fixed))
     return with_traits(result, label)
-
-
-def _is_one_gpu(place: Value) -> bool:
-    return place.is_constant if isinstance(place, Device) else str(constant(place)).startswith("cuda:")
 
 
 @watches(".load_state_dict")

@@ -23,6 +23,7 @@ from torchmp_lint.analysis.core.values import (
     External,
     Function,
     Sequence,
+    Unknown,
     Value,
     join_all,
     options,
@@ -31,6 +32,8 @@ from torchmp_lint.analysis.models.ranks import lone_modules
 from torchmp_lint.analysis.models.torch import code_shapes
 from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax.places import Site
+
+DEEPSPEED_ENGINE = Unknown("<deepspeed engine>")
 
 
 def emit(m: Machine, site: Site, name: str, operation: str = "") -> Collective:
@@ -66,7 +69,7 @@ def is_world(arguments: Mapping[str, Value]) -> bool:
     """Whether a call's arguments name no smaller group than all the ranks."""
     return all(
         group == NONE or (isinstance(group, External) and group.name.endswith("WORLD"))
-        for name in ("group", "process_group", "sync_dist_group")
+        for name in ("group", "process_group", "sync_dist_group", "process_set")
         for group in options(arguments.get(name, NONE))
     )
 
@@ -84,11 +87,12 @@ def _collective(m: Machine, fact: Fact, call: Call) -> Value:
     return UNKNOWN
 
 
-def guess(m: Machine, call: Call) -> Value | None:
+def guess(m: Machine, receiver: Unknown, call: Call) -> Value | None:
     """The result of an unknown object's method, if only the frameworks have one of that name."""
     if suggests("is_first_rank", call.name) and not call.values:
         return IS_FIRST_RANK
-    if suggests("collective_method", call.name):
+    is_checkpoint = receiver.hint == DEEPSPEED_ENGINE.hint and call.name == "save_checkpoint"
+    if is_checkpoint or suggests("collective_method", call.name):
         emit(m, call.site, call.name)
     return None
 

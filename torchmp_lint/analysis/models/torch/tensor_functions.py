@@ -43,6 +43,7 @@ from torchmp_lint.analysis.core.values import (
     has_tensor,
     integer,
     options,
+    some_of,
     traits_of,
 )
 from torchmp_lint.analysis.models.python import resources
@@ -79,6 +80,8 @@ def _compute(m: Machine, fact: Fact, call: Call) -> Value:
     )
     if name.endswith(("_loss", "entropy")):
         return replace(result, ndim=0, size=1)
+    if name == "meshgrid":
+        return m.new_sequence(call.site, some_of([replace(result, ndim=SOME_DIMENSIONS, size=None)]), "tuple")
     return reduced(m, name, result, call.values[1:])
 
 

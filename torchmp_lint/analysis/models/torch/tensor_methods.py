@@ -118,7 +118,7 @@ def _call(m: Machine, receiver: Value, call: Call) -> Value:
     if name == "backward":
         m.signal(call.site, Action.BACKWARD)
         return NONE
-    if isinstance(receiver, Unknown) and (guessed := collectives.guess(m, call)):
+    if isinstance(receiver, Unknown) and (guessed := collectives.guess(m, receiver, call)):
         return guessed
     if name == "pin_memory":
         cuda.use(m, call.site, "`.pin_memory()`")
