@@ -10,6 +10,7 @@ from typing import Any
 from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK
 from torchmp_lint.analysis.core.values import (
     ACROSS_RANKS,
+    AGREED,
     ARRAY,
     BY_RANK,
     CONTENTS,
@@ -111,7 +112,8 @@ def per_rank(value: Value) -> PerRank | None:
         return value if type(value) is PerRank else None
     for option in value.options:
         if type(option) is PerRank:
-            return option
+            # Where the ranks may have agreed on it, they have done so in the runs that have several.
+            return None if traits_of(value) & AGREED and not option.traits & AGREED else option
     return None
 
 

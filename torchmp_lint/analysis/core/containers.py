@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.events import Access, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import has_method
 from torchmp_lint.analysis.core.values import (
+    AGREED,
     ANYTHING,
     ARRAY,
     DELETED,
@@ -265,6 +266,8 @@ def lookup(base: Container, key: Value) -> Value | None:
         if base.pick:
             return base.pick(key)
         values = stored(base).values
+        if None in base.cell and NONE not in options(key) and traits_of(key) & SMALL:
+            values = tuple(each for each in values if each is not base.cell[None])
         return join_all(values) if values else None
     found = [base.cell[constant(option)] for option in options(key) if constant(option) in base.cell]
     for option in options(key):
@@ -410,6 +413,8 @@ def _update_from(m: Machine, target: Dictionary, source: Value, site: Site) -> V
                 twins.note_write(m, target.shows, key.value, site)
             if isinstance(value, Const):
                 m.store.write(target, key.value, overridable(value, _hint(key)))
+            elif traits_of(source) & AGREED:
+                m.store.write(target, key.value, join(value, Unknown(traits=AGREED)))
         _add(m, target, OTHERS, some_of([Unknown(traits=traits_of(source))]), exact=False)
     return NONE
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core import enums, hooks, imports, names
+from torchmp_lint.analysis.core import enums, hooks, imports, names, surroundings
+from torchmp_lint.analysis.core.events import FIRST_RANK
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine
 from torchmp_lint.analysis.core.registry import INITIALISERS
@@ -20,7 +21,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     options,
 )
-from torchmp_lint.knowledge import Fact
+from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import DEFINED_NAME, Site, mangled, own_name
 
@@ -113,6 +114,8 @@ def _decorated(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
         elif isinstance(value, Function):
             # An unknown decorator most likely wraps the function and may supply some of its arguments.
             value.signature_known = False
+            if any(suggests("one_rank_only", name) for name in surroundings.names_in(written)):
+                value.only_on = FIRST_RANK
     return value
 
 

@@ -6,7 +6,7 @@ for it. These records do, and they are made only where `Machine.watches_ranks` i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 
 from torchmp_lint.analysis.core.constants import per_rank, truth
@@ -25,6 +25,7 @@ from torchmp_lint.analysis.core.values import (
     NUMBER,
     SMALL,
     TRUE,
+    Container,
     Heap,
     Instance,
     Items,
@@ -77,6 +78,8 @@ def follow(
     by_rank = truth(split.first) != truth(split.other) if split else reading.traits & BY_RANK
     before = dict(m.frame.scope.cell) if by_rank or reading.traits & LABELS else None
     exits, position, jumps = len(m.frame.exits), len(m.store.trail), m.frame.jumps
+    may_go_by_rank = kind != "test" or split or reading.may_be_about_ranks
+    checkpoint = m.store.open() if may_go_by_rank else None  # so that the function's own variables are logged
     result = m.either(*(partial(timed, path) for path in paths))
     if before is not None:
         changed = {name: value for name, value in m.frame.scope.cell.items() if value is not before.get(name)}
@@ -91,8 +94,13 @@ def follow(
         for holder, key in m.store.changes(position):
             if key is ITEMS:
                 as_own_share(m, holder)
-    if kind != "test" or split or reading.may_be_about_ranks:
-        note_choice_by_rank(result, *m.store.changes(position).values())
+    if checkpoint:
+        m.store.close(checkpoint)
+        changes = m.store.changes(position)
+        note_choice_by_rank(result, *changes.values())
+        for holder, key in changes if split and by_rank else ():
+            if key is ITEMS and isinstance(holder, Container):
+                holder.may_go_by_rank = True
         m.frame.may_jump_by_rank |= m.frame.jumps > jumps
     decision.sides = tuple(sides)
     if len(m.log.events) > count or reading.traits & BY_RANK or (tried and m.context.loops):
@@ -155,16 +163,23 @@ def operand(m: Machine, node: ir.Logic, later: ir.Expr, so_far: Value) -> Value:
     return value
 
 
+def note_loop(m: Machine, source: Value, began: int) -> None:
+    """A loop since `began` over a list that only some ranks have filled is as good as a test of the rank."""
+    if any(isinstance(each, Container) and each.may_go_by_rank for each in options(source)):
+        sides = range(began, m.store.tick()), range(0)
+        m.emit(Decision(m.nowhere, "test", sides, Reading(is_flag=True)))
+
+
 def note_statement(m: Machine, node: ir.Expr) -> None:
     """An `assert` is lowered to its bare test."""
     if isinstance(node, (ir.Name, ir.Attribute, ir.Compare, ir.Logic, ir.Not)):
         m.emit(Decision(m.nowhere, "assertion", (), read(m, node, NONE)))
 
 
-def note_merge(m: Machine, position: int) -> None:
-    """The ways out of a loop or a pass have just been merged, from `position` on."""
+def note_merge(m: Machine, merged: Iterable[Value]) -> None:
+    """The ways out of a loop or a pass have just been merged into these values."""
     if m.frame.may_jump_by_rank:
-        note_choice_by_rank(*m.store.changes(position).values())
+        note_choice_by_rank(*merged)
 
 
 def note_jump(m: Machine, kind: str, site: Site) -> None:

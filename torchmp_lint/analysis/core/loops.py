@@ -8,7 +8,21 @@ from torchmp_lint.analysis.core import guards, names
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.events import Departure, Loop
 from torchmp_lint.analysis.core.machine import Machine, OpenLoop
-from torchmp_lint.analysis.core.values import COUNTER, NONE, NUMBER, Const, Items, Key, Scope, Value
+from torchmp_lint.analysis.core.readings import peek
+from torchmp_lint.analysis.core.surroundings import shape
+from torchmp_lint.analysis.core.values import (
+    COUNTER,
+    NONE,
+    NUMBER,
+    OTHERS,
+    Const,
+    Dictionary,
+    Items,
+    Key,
+    Scope,
+    Value,
+    some_of,
+)
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
@@ -32,7 +46,8 @@ def each_item(m: Machine, items: Items, site: Site, body: Callable[[Value], bool
 def run_for(m: Machine, node: ir.For) -> bool:
     site = m.site(node.at)
     with m.within(iterated=site):
-        items = m.iterate(m.evaluate(node.source), site)
+        source = m.evaluate(node.source)
+        items = m.iterate(source, site)
     if not items.exact:
         _forget_counters(m, node.body)
     elif not items.values:
@@ -46,7 +61,28 @@ def run_for(m: Machine, node: ir.For) -> bool:
         m.assign(node.target, item, site)
         return m.run_block(node.body)
 
-    return each_item(m, items, site, body) and _run_else(m, node.otherwise, any(p.breaks for p in passes))
+    began, rewritten = m.store.tick(), _rewritten_by(m, node)
+    earlier = rewritten.cell.get(OTHERS) if rewritten else None
+    goes_on = each_item(m, items, site, body)
+    if rewritten and isinstance(earlier, Items) and isinstance(later := rewritten.cell[OTHERS], Items):
+        fresh = [each for each in later.values if each not in earlier.values]
+        m.store.write(rewritten, OTHERS, some_of(fresh or later.values, earlier.count))
+    if m.watches_ranks:
+        guards.note_loop(m, source, began)
+    return goes_on and _run_else(m, node.otherwise, any(p.breaks for p in passes))
+
+
+def _rewritten_by(m: Machine, node: ir.For) -> Dictionary | None:
+    """The dictionary of `for key in state: state[key] = ...`, in which no earlier value is left."""
+    last = node.body[-1] if node.body else None
+    entry = last.targets[0] if isinstance(last, ir.Assign) else None
+    if not isinstance(entry, ir.Subscript):
+        return None
+    key = node.target.items[0] if isinstance(node.target, ir.Display) and node.target.items else node.target
+    viewed = node.source.callee if isinstance(node.source, ir.Call) else None
+    table = peek(m, viewed.base if isinstance(viewed, ir.Attribute) else node.source)
+    is_same = table is peek(m, entry.base) and shape(key) == shape(entry.key)
+    return table if is_same and isinstance(table, Dictionary) else None
 
 
 def run_while(m: Machine, node: ir.While) -> bool:
@@ -102,8 +138,7 @@ def _repeat(m: Machine, loop: Loop, values: tuple[Value, ...], body: Callable[[V
         ends.append({})
     store.undo(checkpoint.position)
     store.close(checkpoint)
-    store.merge(ends)
-    guards.note_merge(m, checkpoint.position)
+    guards.note_merge(m, store.merge(ends))
     return bool(ends)
 
 
@@ -119,8 +154,7 @@ def _one_pass(m: Machine, open_loop: OpenLoop, value: Value, body: Callable[[Val
     if alive:
         open_loop.continues.append(store.changes(open_loop.pass_position))
     store.undo(open_loop.pass_position, everything=True)
-    store.merge(open_loop.continues)
-    guards.note_merge(m, open_loop.pass_position)
+    guards.note_merge(m, store.merge(open_loop.continues))
     return True
 
 

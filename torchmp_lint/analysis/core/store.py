@@ -70,10 +70,14 @@ class Store:
         """Let no undo take back what was written since `position` to objects made since `born`."""
         self.trail[position:] = [entry for entry in self.trail[position:] if entry[0].born < born]
 
-    def merge(self, paths: Sequence[Changes]) -> None:
-        """Apply the union of several paths' changes. What only some paths define counts as defined."""
+    def merge(self, paths: Sequence[Changes]) -> list[Value]:
+        """Apply the union of several paths' changes, and return it.
+
+        What only some paths define counts as defined.
+        """
+        written: list[Value] = []
         if not any(paths):
-            return
+            return written
         places = {place: None for changes in paths for place in changes}
         self.joins += len(places)
         for target, key in places:
@@ -84,3 +88,5 @@ class Store:
                     merged = value if merged is None else join(merged, value)
             if merged is not None:
                 self.write(target, key, merged)
+                written.append(merged)
+        return written

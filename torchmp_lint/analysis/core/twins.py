@@ -13,12 +13,14 @@ from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
     CONTENTS,
     DELETED,
+    FALSE,
     HASH_ORDER,
     ITEMS,
     LENGTH,
     OF_THE_MOMENT,
     OTHERS,
     RANDOM,
+    TRUE,
     Class,
     Const,
     Container,
@@ -26,17 +28,20 @@ from torchmp_lint.analysis.core.values import (
     Heap,
     Instance,
     Items,
+    Key,
     Lazy,
     Module,
     Sequence,
     Text,
     Value,
+    join,
     options,
     traits_of,
 )
 from torchmp_lint.syntax.places import TOP_LEVEL, Site
 
 VARIES = HASH_ORDER | OF_THE_MOMENT | RANDOM
+_OVERRIDDEN = Key("overridden")
 
 
 def note_write(m: Machine, target: Heap, key: Hashable, site: Site) -> None:
@@ -48,6 +53,12 @@ def note_write(m: Machine, target: Heap, key: Hashable, site: Site) -> None:
     if caller and function and function.name in ("__setattr__", "__setitem__"):
         site, caller = caller.site, caller.outer  # the assignment that has led here
     m.interpreters.writes.setdefault((target, key), {}).setdefault((context.process, site, caller), None)
+
+
+def note_override(m: Machine, settings: Container, site: Site) -> None:
+    """Any of these settings may now differ from what an import gives them."""
+    note_write(m, settings, _OVERRIDDEN, site)
+    m.store.write(settings, _OVERRIDDEN, TRUE)
 
 
 def count_writes(m: Machine, start: Start) -> int:
@@ -117,6 +128,9 @@ def read_item(m: Machine, container: Container, key: Value | None, value: Value,
     twin, route, defined = paired
     if key is not None and container.order and defined:
         m.emit(Difference(site, route, defined, container, ITEMS, varies=container.order))
+    if _OVERRIDDEN in twin.cell:
+        perhaps = join(FALSE, TRUE)  # the setting that is read may have kept its default
+        _compare(m, container, twin, _OVERRIDDEN, _OVERRIDDEN, FALSE, perhaps, route, defined, site)
     if isinstance(key, Const) and not isinstance(container, Sequence):
         own, theirs = container.cell.get(key.value), twin.cell.get(key.value)
         if own is not None or theirs is not None:

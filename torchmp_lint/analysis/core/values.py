@@ -404,6 +404,8 @@ class Container(Heap):
     """For a module's globals, gives what a key that is not fully known may mean."""
     doubt = ""
     """What must be true for it to be there at all, if that is only assumed."""
+    may_go_by_rank = False
+    """Whether some of its items were added under a test of the rank."""
     is_bounded = False
     """Whether it drops old items to make room for new ones."""
     order = 0

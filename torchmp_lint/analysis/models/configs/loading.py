@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from functools import partial
 
-from torchmp_lint.analysis.core import by_name, hooks, imports, loaded
+from torchmp_lint.analysis.core import by_name, hooks, imports, loaded, twins
 from torchmp_lint.analysis.core.constants import text_ends
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function
@@ -124,6 +124,8 @@ def _defaults(m: Machine, fact: Fact, call: Call) -> Value:
 def _method(m: Machine, config: Config, call: Call) -> Value | None:
     if call.name in ("clone", "copy", "to_dict", "deepcopy"):
         return trees.copied(m, config, call.site)
+    if call.name.startswith(("merge_", "update")):
+        twins.note_override(m, config, call.site)
     if call.name == "merge_from_file":
         keys = frozenset(key for key in trees.keywords(config) if trees.dictionaries(config.cell[key]))
         found = trees.value_of(m, m.code.configs.load(files_at(m, call.first, YAML, keys)), call.site)

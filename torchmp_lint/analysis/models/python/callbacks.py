@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.ranks import only_on
 from torchmp_lint.analysis.core.registry import finisher
 from torchmp_lint.analysis.core.values import (
     Bound,
+    Const,
     External,
     Function,
     Instance,
     Sequence,
     Value,
+    constant,
     instances,
     options,
 )
 from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.knowledge.effects import LEADING
 from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
 
 
 def note_handlers(m: Machine, callee: Value, call: Call) -> None:
@@ -29,7 +33,7 @@ def note_handlers(m: Machine, callee: Value, call: Call) -> None:
     for value in call.values if takes_handlers else by_keyword:
         for handler in options(value):
             if _may_lead_to_a_boundary(m, handler):
-                m.log.unfinished.append(m.new_instance(call.site, Fact("handler"), function=handler))
+                _keep(m, handler, call.site)
 
 
 @hooks.decorated.model
@@ -38,7 +42,11 @@ def _note_route(m: Machine, decorator: ir.Expr, function: Function) -> None:
     if m.entry.is_program and isinstance(named, ir.Attribute):
         is_route = suggests("handler_decorator", named.name)
         if is_route and _may_lead_to_a_boundary(m, function):
-            m.log.unfinished.append(m.new_instance(function.site, Fact("handler"), function=function))
+            _keep(m, function, function.site)
+
+
+def _keep(m: Machine, handler: Value, site: Site) -> None:
+    m.log.unfinished.append(m.new_instance(site, Fact("handler"), function=handler, ranks=Const(m.ranks)))
 
 
 def _name(callee: Value, call: Call) -> str:
@@ -59,4 +67,5 @@ def _assume_an_event(m: Machine, handler: Instance) -> None:
             m.iterate(result, handler.site)  # a generator streams its replies
         return result
 
-    m.aside(handle)
+    with only_on(m, constant(handler.cell["ranks"])):
+        m.aside(handle)

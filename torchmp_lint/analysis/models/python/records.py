@@ -81,15 +81,9 @@ def _mark_record(m: Machine, decorator: Instance, call: Call) -> Value:
 
 @function("field")
 def _field(m: Machine, fact: Fact, call: Call) -> Value:
-    return m.new_instance(
-        call.site,
-        fact,
-        **{
-            key: call.keywords[key]
-            for key in ("default", "default_factory", "factory")
-            if key in call.keywords
-        },
-    )
+    given = call.named(fact).items()
+    kept = {key: value for key, value in given if key in ("default", "default_factory", "factory")}
+    return m.new_instance(call.site, fact, **kept)
 
 
 @function("asdict")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from copy import copy
+from dataclasses import replace
 
-from torchmp_lint.analysis.core import constants, containers, hooks, loaded
+from torchmp_lint.analysis.core import constants, containers, hooks, loaded, traces
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function
@@ -14,6 +15,7 @@ from torchmp_lint.analysis.core.values import (
     CONTENTS,
     FACTORY,
     INHERITED,
+    ITEMS,
     NEVER,
     NONE,
     NUMBER,
@@ -24,6 +26,7 @@ from torchmp_lint.analysis.core.values import (
     Container,
     Instance,
     Items,
+    Sequence,
     Unknown,
     Value,
     all_traits,
@@ -102,7 +105,19 @@ def _copy(m: Machine, fact: Fact, call: Call) -> Value:
             twin.holder = None
         return twin
 
-    return join_all(map(duplicate, options(call.first)))
+    return _untraced(join_all(map(duplicate, options(call.first))), call)
+
+
+def _untraced(copied: Value, call: Call) -> Value:
+    """A deep copy of a batch shares no memory with it. Each trace has its say again on the call's result."""
+    if not (call.via and call.via.name == "copy.deepcopy"):
+        return copied
+    for holder in options(copied):
+        if isinstance(holder, Sequence) and isinstance(items := holder.cell.get(ITEMS), Items):
+            holder.cell[ITEMS] = replace(
+                items, values=tuple(traces.attach(each, None) for each in items.values)
+            )
+    return traces.attach(copied, None)
 
 
 @function("iterator")

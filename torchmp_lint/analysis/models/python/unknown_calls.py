@@ -6,6 +6,7 @@ from torchmp_lint.analysis.core import hooks, loaded
 from torchmp_lint.analysis.core.events import ALL_RANKS, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import INITIALISERS
+from torchmp_lint.analysis.core.surroundings import names_in
 from torchmp_lint.analysis.core.values import (
     ARRAY,
     FOREIGN,
@@ -117,9 +118,13 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         cuda.use(m, call.site, "using a model or tensor that is on the GPU")
         if not call.name:
             return Tensor(call.site, callee.device, traits | MAYBE_MODULE)
-    if call.name == "keys" and isinstance(callee, Unknown) and not call.values:
+    if call.name == "keys" and isinstance(callee, Unknown) and not (call.values or _is_on_a_table(call)):
         return loaded.view(m, call, Unknown(traits=traits & INHERITED))
     return Unknown(traits=traits, additions=_kept_code(m, callee, call))
+
+
+def _is_on_a_table(call: Call) -> bool:
+    return any(suggests("data_frame", name) for name in names_in(call.before_dot))
 
 
 def _kept_code(m: Machine, callee: Value, call: Call) -> Dictionary | None:

@@ -25,7 +25,9 @@ from torchmp_lint.analysis.core.values import (
     Sequence,
     Unknown,
     Value,
+    join,
     join_all,
+    note_choice_by_rank,
     options,
 )
 from torchmp_lint.analysis.models.ranks import lone_modules
@@ -84,7 +86,9 @@ def _collective(m: Machine, fact: Fact, call: Call) -> Value:
         lone_modules.note_need(m, fact, call)
     if isinstance(filled := call.first, Sequence) and "object" in fact.name:
         m.store.write(filled, ITEMS, ANYTHING)
-    return UNKNOWN
+    result = join(UNKNOWN, NONE) if fact.options.get("is_for_first") else UNKNOWN
+    note_choice_by_rank(result)
+    return result
 
 
 def guess(m: Machine, receiver: Unknown, call: Call) -> Value | None:
