@@ -80,7 +80,7 @@ def offered_by(file: str) -> str:
 
 
 def makers_in(file: str) -> str:
-    """A file's definitions that make something which a child cannot be sent, as some transforms do."""
+    """In a file that offers none of those, the names of what makes something unpicklable."""
     return f"makers in {file}"
 
 

@@ -28,7 +28,7 @@ class Registries:
         self._graph, self._symbols, self._effects = graph, graph.symbols, effects
         self._imports = imports
         self._tables: dict[DefId, list[str]] = {}
-        self._offered: dict[str, dict[str, DefId]] = {}
+        self._names: dict[str, dict[str, DefId]] = {}
         self.lists: dict[str, list[DefId]] = {}
         for file, index in self._symbols.indexes.items():
             for chunk, definition in index.definitions.items():
@@ -46,11 +46,14 @@ class Registries:
             for file, chunk in members:
                 parts[file].setdefault(key, []).append(chunk)
         for file, own in parts.items():
-            offered = self._offered_by(file)
+            names = self._global_names(file)
+            offered = {name: where for name, where in names.items() if self._is_worth_offering(where)}
             # Where a module has datasets, its other classes are their helpers.
             data = [name for name, where in offered.items() if self._makes_a_dataset(where)]
             if offered:
                 own[plan.offered_by(file)] = data or list(offered)
+            elif makers := [name for name, where in names.items() if self._is_a_maker(where)]:
+                own[plan.makers_in(file)] = makers
         return parts
 
     def _keys(self, where: DefId, definition: Definition) -> Iterator[str]:
@@ -67,11 +70,8 @@ class Registries:
             decorators = self._effects.certain.get(DefId(file, DECORATORS + chunk), 0)
             if decorators & _REGISTERS or any(map(_is_named_to_register, definition.decorators)):
                 yield from self._filled_by(file, definition.decorators)
-            is_model = (self._graph.nodes[where].direct if definition.kind == "class" else certain) & _MODULE
-            if is_model and not certain & (BOUNDARY | _DATASET):
+            if self._is_a_plain_model(where):
                 yield plan.MODELS
-            elif certain & (_UNPICKLABLE | BOUNDARY) == _UNPICKLABLE and not chunk.startswith("_"):
-                yield plan.makers_in(file)
             if definition.kind == "class":
                 yield from self._keys_of_class(where, definition)
 
@@ -169,29 +169,42 @@ class Registries:
             return where in self._datasets
         return self._effects.certain[where] & (_DATASET | BOUNDARY) == _DATASET
 
-    def _offered_by(self, file: str) -> dict[str, DefId]:
-        """A module's global names that mean a class other than a plain model, or a maker of datasets."""
-        if file not in self._offered:
-            offered = self._offered[file] = {}
+    def _is_a_plain_model(self, where: DefId) -> bool:
+        certain = self._effects.certain[where]
+        own = self._graph.nodes[where].direct if self._symbols.is_class(where) else certain
+        return bool(own & _MODULE) and not certain & (BOUNDARY | _DATASET)
+
+    def _is_a_maker(self, where: DefId) -> bool:
+        """Whether it makes something that a child cannot be sent, as some transforms do."""
+        makes = self._effects.certain[where] & (_UNPICKLABLE | BOUNDARY) == _UNPICKLABLE
+        return makes and not where.chunk.startswith("_") and not self._is_a_plain_model(where)
+
+    def _global_names(self, file: str) -> dict[str, DefId]:
+        """Those that mean a function or class of the project, whether the module defines or imports it."""
+        if file not in self._names:
+            found = self._names[file] = {}
             index = self._symbols.indexes[file]
             names = [*map(own_name, index.definitions[TOP_LEVEL].children)]
             names += [name for name, variable in index.variables.items() if variable.aliases]
             for item in index.imports:
                 target = self._symbols.target(file, item) if item.name and item.when != "later" else None
                 if target and target.file in self._symbols.indexes and target.file:
-                    names += self._offered_by(target.file) if item.name == "*" else [item.alias]
+                    names += self._global_names(target.file) if item.name == "*" else [item.alias]
             for name in names:
                 for each in self._symbols.meaning(file, "", name).symbols if "." not in name else ():
-                    if isinstance(each, DefId) and self._is_worth_offering(each):
-                        offered[name] = each
-        return self._offered[file]
+                    if not isinstance(each, DefId) or each.chunk[:1] in ("", VARIABLE):
+                        continue
+                    if name not in found or self._is_worth_offering(each):
+                        found[name] = each
+        return self._names[file]
 
     def _is_worth_offering(self, where: DefId) -> bool:
-        if where.chunk.startswith(VARIABLE):
-            return False
-        return self._makes_a_dataset(where) or (
-            self._symbols.is_class(where) and bool(self._effects.certain[where] & BOUNDARY)
-        )
+        """Whether it makes datasets, or is a class that leads to a boundary, as a trainer does."""
+        if not self._symbols.is_class(where):
+            return self._makes_a_dataset(where)
+        members = (each for found in self._symbols.members(where).values() for each in found)
+        leads = any(self._effects.certain.get(each, 0) & BOUNDARY for each in (where, *members))
+        return leads or self._makes_a_dataset(where)
 
     def _link_readers(self) -> None:
         """Give the code that reads a table the effects of all that is in it."""

@@ -90,7 +90,7 @@ def _may_pick_ranks(program: Program, guard: Guard, deciding: set[str]) -> bool:
             return program.truth(condition.other) is None
     if reading.means_ranks is not None and guard.side is not None:
         return guard.means_one_process
-    is_about_wrapper = not reading.names.isdisjoint(("isinstance", "hasattr"))
+    is_about_wrapper = "isinstance" in reading.names or {"hasattr", "module"} <= reading.names
     is_named = guard.mentions("picks_ranks") or (guard.mentions("about_ranks") and not is_about_wrapper)
     is_named = is_named or not reading.names.isdisjoint(deciding)
     # A loss has been to the rank's own device, but a test of it is one of data, which any rank may pass.

@@ -203,6 +203,10 @@ def _item(m: Machine, base: Value, key: Value, site: Site) -> Value:
         return m.invoke(base, "__getitem__", site, key)
     if isinstance(base, External) and base.name == "os.environ":
         return hooks.environment_variable.run(key)
+    if isinstance(base, External) and base.name == "sys.modules":
+        if key == Const(m.frame.module.name):
+            return m.frame.module
+        return m.call(External("importlib.import_module"), Call(site, key))
     if isinstance(base, Class) and base.members:
         return enums.by_name(base, key)
     if isinstance(base, (Class, External)):

@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.values import (
     NONE,
     UNKNOWN,
     Const,
+    Container,
     PerRank,
     Value,
     join_all,
@@ -44,7 +45,10 @@ def run_frame(m: Machine, frame: Frame, body: ir.Block, called_at: Site) -> Valu
         store.merge([way.changes for way in frame.exits])
         result = _returned(frame.exits)
         if frame.may_jump_by_rank:
-            note_choice_by_rank(result, *store.changes(frame.position).values())
+            changes = store.changes(frame.position)
+            note_choice_by_rank(result, *changes.values())
+            if isinstance(result, Container) and any(holder is result for holder, _ in changes):
+                result.may_go_by_rank = True
     m.frame, m.context, m.ranks = outer, context, frame.ranks
     if context.returns is not None and frame.returned_at:
         context.returns.append(frame.returned_at)

@@ -14,10 +14,11 @@ from torchmp_lint.analysis.core.hooks import Hook
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
 from torchmp_lint.analysis.core.marking import marked
 from torchmp_lint.analysis.core.rank_events import OWN_DATA, ControlFlow, Decision, Jump, Reading, Sign
-from torchmp_lint.analysis.core.readings import read
+from torchmp_lint.analysis.core.readings import is_filled_by_rank, read
 from torchmp_lint.analysis.core.values import (
     ACROSS_RANKS,
     BY_RANK,
+    DELETED,
     FALSE,
     ITEMS,
     LABELS,
@@ -25,7 +26,9 @@ from torchmp_lint.analysis.core.values import (
     NUMBER,
     SMALL,
     TRUE,
+    Config,
     Container,
+    Dictionary,
     Heap,
     Instance,
     Items,
@@ -95,17 +98,24 @@ def follow(
             if key is ITEMS:
                 as_own_share(m, holder)
     if checkpoint:
+        if (split and by_rank) or (kind == "test" and reading.is_flag):
+            _note_partial_writes(m, position, is_by_rank=bool(by_rank))
         m.store.close(checkpoint)
-        changes = m.store.changes(position)
-        note_choice_by_rank(result, *changes.values())
-        for holder, key in changes if split and by_rank else ():
-            if key is ITEMS and isinstance(holder, Container):
-                holder.may_go_by_rank = True
+        note_choice_by_rank(result, *m.store.changes(position).values())
         m.frame.may_jump_by_rank |= m.frame.jumps > jumps
     decision.sides = tuple(sides)
     if len(m.log.events) > count or reading.traits & BY_RANK or (tried and m.context.loops):
         m.log.events.append(decision)
     return result
+
+
+def _note_partial_writes(m: Machine, position: int, *, is_by_rank: bool) -> None:
+    """Only some ranks may have filled these containers, or set these attributes and entries."""
+    for (holder, key), old in m.store.originals(position).items():
+        if isinstance(holder, Container) and type(holder) is not Config:
+            holder.may_go_by_rank = True
+        if is_by_rank and old is None and isinstance(key, str) and isinstance(holder, (Instance, Dictionary)):
+            m.store.write(holder, key, join(holder.cell[key], DELETED))
 
 
 def chosen_by_rank(value: Value) -> Value:
@@ -165,7 +175,7 @@ def operand(m: Machine, node: ir.Logic, later: ir.Expr, so_far: Value) -> Value:
 
 def note_loop(m: Machine, source: Value, began: int) -> None:
     """A loop since `began` over a list that only some ranks have filled is as good as a test of the rank."""
-    if any(isinstance(each, Container) and each.may_go_by_rank for each in options(source)):
+    if is_filled_by_rank(source):
         sides = range(began, m.store.tick()), range(0)
         m.emit(Decision(m.nowhere, "test", sides, Reading(is_flag=True)))
 

@@ -10,7 +10,10 @@ from torchmp_lint.analysis.core.rank_events import COLLATED, Reading
 from torchmp_lint.analysis.core.values import (
     AGREED,
     COUNTER,
+    DELETED,
+    EMPTY,
     FOREIGN,
+    ITEMS,
     LABELS,
     LENGTH,
     NONE,
@@ -21,6 +24,7 @@ from torchmp_lint.analysis.core.values import (
     Bound,
     Class,
     Const,
+    Container,
     External,
     Function,
     Heap,
@@ -92,6 +96,8 @@ def _parts(m: Machine, node: object) -> Iterator[tuple[str, Value]]:
         if isinstance(node.value, str):
             yield node.value, UNKNOWN
     elif isinstance(node, tuple):
+        if isinstance(node, ir.Call) and _last_name(node) in ("hasattr", "getattr") and len(node.args) > 1:
+            yield "", peek(m, ir.Subscript(node.args[0], node.args[1], node.at))
         if isinstance(node, ir.Call) and isinstance(node.callee, ir.Attribute):
             yield from _parts(m, node.callee.base)
         for part in node:
@@ -100,12 +106,24 @@ def _parts(m: Machine, node: object) -> Iterator[tuple[str, Value]]:
 
 def _is_flag(value: Value) -> bool:
     """Where a lone `True` or `False` comes from is not followed, since any test may compute one."""
+    if is_filled_by_rank(value):
+        return True
     if type(value) is not Union or traits_of(value) & LABELS:
         return False
     plain = [each.value for each in value.options if isinstance(each, Const)]
     is_switch = len(plain) == len(value.options) and all(isinstance(each, bool) for each in plain)
-    has_mark = any(each is None or isinstance(each, (bool, str)) for each in plain)
+    has_mark = (
+        any(each is None or isinstance(each, (bool, str)) for each in plain) or DELETED in value.options
+    )
+    has_mark = has_mark or (len(plain) == len(value.options) and 0 in plain)
     return is_switch or (has_mark and value.may_go_by_rank)
+
+
+def is_filled_by_rank(value: Value) -> bool:
+    """Whether it is a container that may be empty on some ranks only."""
+    containers = [each for each in options(value) if isinstance(each, Container)]
+    is_chosen = type(value) is Union and value.may_go_by_rank
+    return any(each.may_go_by_rank or (is_chosen and each.cell.get(ITEMS) == EMPTY) for each in containers)
 
 
 def _is_computed(value: Value) -> bool:

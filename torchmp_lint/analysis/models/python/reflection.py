@@ -10,6 +10,7 @@ from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function
 from torchmp_lint.analysis.core.values import (
     NONE,
+    NUMBER,
     UNKNOWN,
     External,
     Module,
@@ -20,6 +21,7 @@ from torchmp_lint.analysis.core.values import (
     constant,
     join_all,
     options,
+    some_of,
 )
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.project import plan
@@ -119,3 +121,9 @@ def _named_by(m: Machine, text: Value, site: Site) -> Value:
     if isinstance(owner, External):
         return Unknown()
     return _read(m, by_name.any_member(m, owner, Text(start, end), site), after, site)
+
+
+@function("members")
+def _members(m: Machine, fact: Fact, call: Call) -> Value:
+    member = by_name.any_member(m, call.first, UNKNOWN, call.site)
+    return m.new_sequence(call.site, some_of([m.new_tuple(call.site, NUMBER, member)]))

@@ -8,6 +8,7 @@ from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.marking import marked, with_traits
 from torchmp_lint.analysis.core.rank_events import OWN_DATA, Use
 from torchmp_lint.analysis.core.readings import peek
+from torchmp_lint.analysis.core.surroundings import names_in, nesting
 from torchmp_lint.analysis.core.values import (
     ACROSS_RANKS,
     AGREED,
@@ -99,7 +100,9 @@ def _agree(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     result = proceed()
     if call.values and call.node and not suggests("barrier", name_of(subject, call)):
         written = call.node.args[0] if call.node.args else call.node.keywords[0][1]
-        is_followed = _replace(m, written, marked(m, call.first, AGREED, 0))
+        is_followed = _replace(m, written, marked(m, call.first, AGREED, 0)) and not _is_an_item(
+            m, written, call
+        )
         m.emit(Use(call.site, "reduction" if is_followed else "reduction in place", held_traits(call.first)))
     return with_traits(result, AGREED)
 
@@ -119,3 +122,9 @@ def _replace(m: Machine, written: ir.Expr, value: Value) -> bool:
         m.store.write(owner, written.name, value)
         return True
     return False
+
+
+def _is_an_item(m: Machine, written: ir.Expr, call: Call) -> bool:
+    """Whether it is the variable of a loop, whose source holds the same tensor."""
+    targets = tuple(node.target for node, _ in nesting(m, call.site) if isinstance(node, ir.For))
+    return not names_in(written).isdisjoint(names_in(targets))
