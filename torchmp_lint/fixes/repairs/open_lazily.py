@@ -65,7 +65,9 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         )
     ]
     if not own:
-        raise Declined(f"`{module.code(opened).splitlines()[0]}` cannot be opened again to the same effect")
+        raise Declined(
+            f"`{module.code(opened).splitlines()[0]}` is not known to open again to the same effect"
+        )
     require_default_pickling(draft, module, definition)
 
     rewrite = _Rewrite(draft, module, definition, init, handles)
