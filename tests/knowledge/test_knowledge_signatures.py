@@ -16,6 +16,9 @@ NOT_IN_EVERY_VERSION = {
     "typing.override",
     "torch.npu",
     "webdataset.Dataset",
+    # torchmetrics offers these two shorter names only where torchvision is installed.
+    "torchmetrics.detection.MeanAveragePrecision",
+    "torchmetrics.image.FrechetInceptionDistance",
     "lightning.pytorch.Trainer.from_argparse_args",
 }
 

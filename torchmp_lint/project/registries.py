@@ -99,12 +99,16 @@ class Registries:
             yield from self._tables_behind(hook)
         for hook in self._metaclass_hooks(cls):
             yield from self._tables_behind(hook)
-        facts = (self._graph.knowledge.fact(b) for b in symbols.lineage(cls) if isinstance(b, str))
-        if any(fact and fact.kind == "dataset" for fact in facts) or (
+        if "dataset" in self._library_kinds(cls) or (
             symbols.attribute(cls, "__getitem__")
             and any(isinstance(b, DefId) and suggests("dataset", b.chunk) for b in symbols.lineage(cls))
         ):
             yield plan.DATASETS
+
+    def _library_kinds(self, cls: DefId) -> set[str]:
+        """The kinds of the known library classes that it derives from."""
+        facts = (self._graph.knowledge.fact(b) for b in self._symbols.lineage(cls) if isinstance(b, str))
+        return {fact.kind for fact in facts if fact}
 
     def _metaclass_hooks(self, cls: DefId) -> Iterator[Symbol]:
         symbols = self._symbols
@@ -202,6 +206,9 @@ class Registries:
         """Whether it makes datasets, or is a class that leads to a boundary, as a trainer does."""
         if not self._symbols.is_class(where):
             return self._makes_a_dataset(where)
+        # A wrapper is put around the model that was picked, and is not itself among the choices.
+        if not self._library_kinds(where).isdisjoint(("data_parallel", "ddp")):
+            return False
         members = (each for found in self._symbols.members(where).values() for each in found)
         leads = any(self._effects.certain.get(each, 0) & BOUNDARY for each in (where, *members))
         return leads or self._makes_a_dataset(where)

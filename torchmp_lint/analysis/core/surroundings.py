@@ -110,29 +110,34 @@ def _is_an_assertion(value: ir.Expr) -> bool:
 def is_tried(m: Machine, site: Site, exception: str) -> bool:
     """Whether the place is in a `try` of its own function that catches this, or in that one's handler.
 
-    The handler of a `try` that catches everything counts only if the body takes a `.module`.
+    The handler of a `try` that catches everything counts only if it or the body takes a `.module`
+    that the other does without.
     """
     return any(
         isinstance(node, ir.Try)
-        and (index == 0 or (index == 1 and (exception in node.caught or _takes_module(node.body))))
+        and (index == 0 or (index == 1 and (exception in node.caught or _tries_both_sides(node))))
         and not {exception, "Exception", "BaseException"}.isdisjoint(node.caught)
         # One around a loop is there for whatever may go wrong, not for this.
-        and (_repeats_bare(node) or not any(isinstance(part, (ir.For, ir.While)) for part in walk(node.body)))
+        and (
+            _repeats_bare(node.body, node.handlers)
+            or not any(isinstance(part, (ir.For, ir.While)) for part in walk(node.body))
+        )
         for node, index in nesting(m, site)
     )
 
 
-def _repeats_bare(node: ir.Try) -> bool:
-    """Whether a handler reads `model.head` where the body has read `model.module.head`."""
-    reads = (each for each in walk(node.body) if isinstance(each, ir.Attribute))
+def _repeats_bare(wrapped: object, bare: object) -> bool:
+    """Whether the second code reads `model.head` where the first reads `model.module.head`."""
+    reads = (each for each in walk(wrapped) if isinstance(each, ir.Attribute))
     inner = {
         each.name for each in reads if isinstance(each.base, ir.Attribute) and each.base.name == "module"
     }
-    return any(isinstance(each, ir.Attribute) and each.name in inner for each in walk(node.handlers))
+    return any(isinstance(each, ir.Attribute) and each.name in inner for each in walk(bare))
 
 
-def _takes_module(block: ir.Block) -> bool:
-    return any(isinstance(node, ir.Attribute) and node.name == "module" for node in walk(block))
+def _tries_both_sides(node: ir.Try) -> bool:
+    takes_module = any(isinstance(each, ir.Attribute) and each.name == "module" for each in walk(node.body))
+    return takes_module or _repeats_bare(node.handlers, node.body)
 
 
 def shape(node: object, without: str = "") -> object:

@@ -15,8 +15,11 @@ from torchmp_lint.analysis.core.values import (
     Dictionary,
     External,
     Instance,
+    Sequence,
     Value,
     instances,
+    join_all,
+    options,
 )
 from torchmp_lint.analysis.models.torch import loaders, wrappers
 from torchmp_lint.knowledge import Fact
@@ -70,4 +73,13 @@ def _track_parallel_progress(m: Machine, fact: Fact, call: Call) -> Value:
     keywords = {name: value for name, value in given.items() if name in ("initializer", "initargs")}
     size = given.get("nproc", UNKNOWN)
     pool = m.call(External("multiprocessing.Pool"), Call(call.site, size, keywords=keywords))
-    return m.invoke(pool, "map", call.site, given.get("func", UNKNOWN), given.get("tasks", UNKNOWN))
+    tasks = join_all(map(_without_count, options(given.get("tasks", UNKNOWN))))
+    return m.invoke(pool, "map", call.site, given.get("func", UNKNOWN), tasks)
+
+
+def _without_count(tasks: Value) -> Value:
+    """A tuple holds the tasks and their number, for tasks that have no length."""
+    if isinstance(tasks, Sequence) and tasks.kind == "tuple":
+        items = containers.stored(tasks)
+        return items.values[0] if items.exact and items.values else UNKNOWN
+    return tasks
