@@ -4,11 +4,13 @@ import json
 import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import textwrap
 import threading
+from functools import partial
 
 import psutil
 import pytest
@@ -305,7 +307,11 @@ class TestNothingOutlivesARun:
         command = [sys.executable, "-m", "torchmp_lint", "verify", "train.py", "--start-method", "spawn"]
         with tempfile.TemporaryDirectory() as temporary:  # pytest's are too deep for a socket's path
             environment = {**os.environ, "TMPDIR": temporary}
-            done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            # A shell starts background jobs with SIGINT ignored, and their children would inherit that.
+            heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+            done = subprocess.run(
+                command, cwd=tmp_path, env=environment, capture_output=True, text=True, preexec_fn=heed
+            )
             assert not os.listdir(temporary)
         assert done.returncode == 130, done.stdout + done.stderr
         assert_cleared(tmp_path / "litter")
