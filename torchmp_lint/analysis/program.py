@@ -257,11 +257,12 @@ class Program:
         return {guard.meaning for guard in surroundings.guards_on(self._machine, route)}
 
     def is_beside(self, departure: Departure, event: Event) -> bool:
-        """Whether the event lies in another arm of an `if`, so that no run comes to both."""
+        """Whether no run comes to both: they lie in different arms of an `if`, or need opposite settings."""
         route = ((event.site, event.context.caller), *((each.site, each.outer) for each in event.stack))
         is_one_pass = departure.kind == "continue"
         return any(
             surroundings.are_alternatives(self._machine, departure.site, site, in_one_pass=is_one_pass)
+            or surroundings.exclude_each_other(self._machine, departure.site, site)
             for site, caller in route
             if caller is departure.context.caller
         )

@@ -72,7 +72,7 @@ def check(program: Program) -> Iterator[Hazard]:
 
 
 def _is_inherited(program: Program, handle: Instance, start: Start) -> bool:
-    if handle.notes.safe_to_share:
+    if handle.notes.safe_to_share or handle.notes.is_array:
         return False
     if start.method == "forkserver":
         # The server imports the script once, and every child is forked from it.

@@ -126,7 +126,8 @@ def _may_be_filled(program: Program, collective: Collective, collectives: list[C
 def _skips(departure: Departure, collective: Collective) -> bool:
     is_later = collective.order > departure.order
     if departure.loop:
-        return departure.loop in collective.context.loops and (is_later or departure.kind == "break")
+        is_in_pass = is_later and collective.order < departure.pass_ends
+        return departure.loop in collective.context.loops and (is_in_pass or departure.kind == "break")
     is_in_call = any(caller is departure.context.caller for caller in collective.stack)
     return is_in_call and (is_later or any(loop in collective.context.loops for loop in departure.own_loops))
 

@@ -11,7 +11,16 @@ from torchmp_lint.analysis.core.events import Departure
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.registry import METHODS
 from torchmp_lint.analysis.core.store import Changes
-from torchmp_lint.analysis.core.values import NONE, Instance, Sequence, Value, instances, join_all, options
+from torchmp_lint.analysis.core.values import (
+    NONE,
+    Device,
+    Instance,
+    Sequence,
+    Value,
+    instances,
+    join_all,
+    options,
+)
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
@@ -111,6 +120,8 @@ def enter(m: Machine, manager: Value, site: Site) -> Value:
     entered = join_all(_enter_one(m, option, site) for option in options(manager))
     for instance in instances(manager):
         m.context = m.context._replace(**instance.notes.context)
+    if any(type(option) is Device for option in options(manager)):
+        m.context = m.context._replace(device=manager)
     return entered
 
 

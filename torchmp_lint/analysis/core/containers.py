@@ -15,6 +15,7 @@ from torchmp_lint.analysis.core.values import (
     AGREED,
     ANYTHING,
     ARRAY,
+    BY_RANK,
     DELETED,
     EMPTY,
     FACTORY,
@@ -176,7 +177,7 @@ def _advance(m: Machine, iterator: Instance, site: Site) -> Items:
 
 def item(m: Machine, base: Value, key: Value, site: Site) -> Value:
     found = _item(m, base, key, site)
-    if m.watches_ranks:
+    if m.watches_ranks and not (isinstance(base, Dictionary) and base.is_keyed_by_rank):
         found = guards.picked(m, key, found, site)
     return traces.follow(m, base, traces.Step("item", site, other=key), found) if base.trace else found
 
@@ -310,6 +311,7 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
             else:
                 if isinstance(target, Config):
                     _open_settings(m, target)
+                target.is_keyed_by_rank |= bool(traits_of(key) & BY_RANK)
                 _add(m, target, OTHERS, Items((value,)), exact=False)
         elif isinstance(target, Sequence) and value is not DELETED:
             note_change(m, target, site, value)

@@ -95,6 +95,8 @@ class Context(NamedTuple):
     """Whether only an exception leads here."""
     on_cpu: bool = False
     """Whether an enclosing condition has found the chosen device to be the CPU."""
+    device: Value | None = None
+    """That of an enclosing `with torch.device(...)`, on which new tensors are made."""
     tested: frozenset[tuple[Hashable, bool]] = frozenset()
     """What enclosing conditions have asked of the command line's options, with the answers."""
     iterated: Site | None = None
@@ -450,6 +452,8 @@ class Departure(Event):
     own_loops: tuple[Loop, ...] = ()
     """The loops that a `return` leaves."""
     value: Value | None = None
+    pass_ends: int = field(default=0, init=False)
+    """When the pass that a `continue` cuts short was over."""
 
 
 class Action(Enum):

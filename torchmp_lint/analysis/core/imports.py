@@ -129,9 +129,10 @@ def load(m: Machine, target: Target, site: Site, run_as: str = "") -> Module:
     module.cell["__package__"] = Const(module.folder.replace("/", "."))
     if target.file:
         m.log.executed.add((target.file, TOP_LEVEL))
-        position = len(m.store.trail)
+        position, module.is_loading = len(m.store.trail), not run_as
         with nullcontext() if run_as else m.policy.for_import(m):
             run_frame(m, Frame(module, module, TOP_LEVEL), m.code.block(target.file, TOP_LEVEL), site)
+        module.is_loading = False
         m.store.keep(position, module.born)
     # However late it was loaded, it is older than any branch or child that writes to it.
     module.born = 0

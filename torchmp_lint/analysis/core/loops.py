@@ -105,7 +105,7 @@ def leave_loop(m: Machine, kind: str, site: Site) -> None:
         return
     open_loop = m.frame.loops[-1]
     if m.ranks and m.ranks != open_loop.ranks:
-        m.emit(Departure(site, kind, open_loop.loop))
+        open_loop.departures.append(m.emit(Departure(site, kind, open_loop.loop)))
     if kind == "break":
         open_loop.loop.breaks = True
         open_loop.breaks.append(m.store.changes(open_loop.position))
@@ -148,6 +148,8 @@ def _one_pass(m: Machine, open_loop: OpenLoop, value: Value, body: Callable[[Val
     first_event, alive = len(m.log.events), body(value)
     if m.watches_ranks:
         guards.end_pass(m, first_event)
+    while open_loop.departures:
+        open_loop.departures.pop().pass_ends = store.tick()
     m.ranks = open_loop.ranks
     if not open_loop.continues:
         return alive

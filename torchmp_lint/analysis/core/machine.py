@@ -9,7 +9,16 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from torchmp_lint.analysis.core.events import ALL_RANKS, Caller, Context, Event, Loop, Process, Signal
+from torchmp_lint.analysis.core.events import (
+    ALL_RANKS,
+    Caller,
+    Context,
+    Departure,
+    Event,
+    Loop,
+    Process,
+    Signal,
+)
 from torchmp_lint.analysis.core.host import Host
 from torchmp_lint.analysis.core.process_state import SURELY_FIXED
 from torchmp_lint.analysis.core.store import Changes, Store
@@ -140,6 +149,8 @@ class OpenLoop:
         self.pass_position = position
         self.breaks: list[Changes] = []
         self.continues: list[Changes] = []
+        self.departures: list[Departure] = []
+        """Those of the present pass."""
 
 
 class Frame:

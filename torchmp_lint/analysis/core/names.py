@@ -96,6 +96,9 @@ def read_global(m: Machine, module: Module, name: str, site: Site) -> Value | No
     in_parent = m.imports.parent.modules.get(module.file)
     expected = in_parent.cell.get(name, DELETED) if in_parent else DELETED
     definition = m.interpreters.global_sites.get((module.file, name))
+    if module.is_loading and value is None and expected is not DELETED:
+        # Imports that were put off may meet in another order than in the parent, where this one worked.
+        return settle(expected)
     if definition and expected is not DELETED:
         if value is None and not m.context.catches("NameError"):
             m.emit(MissingName(site, name, definition))

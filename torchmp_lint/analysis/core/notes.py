@@ -43,7 +43,7 @@ class Notes:
     # Handles and random generators.
     path: Value | None = None
     is_array = False
-    is_pickle = False
+    is_no_archive = False
     safe_to_share = False
     root: Instance | None = None
     """The handle that it was derived from."""

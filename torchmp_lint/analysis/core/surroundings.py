@@ -96,6 +96,40 @@ def are_alternatives(m: Machine, first: Site, second: Site, *, in_one_pass: bool
     return False
 
 
+def exclude_each_other(m: Machine, first: Site, second: Site) -> bool:
+    """Whether two places of one function ask opposite things of a setting that it never assigns."""
+    if first[:2] != second[:2]:
+        return False
+    assigned = {shape(each) for node in walk(m.code.block(*first[:2])) for each in _targets(node)}
+
+    def demands(site: Site) -> set[tuple[object, bool]]:
+        # An earlier jump is among the guards of what follows it, and would exclude every later place.
+        around = nesting(m, site)
+        enclosing = (
+            each for each in within(site, around) if any(each.statement is node for node, _ in around)
+        )
+        parts = (part for guard in enclosing for part in _conjuncts(guard.test, guard.outcome))
+        return {(name, outcome) for name, outcome in parts if name not in assigned}
+
+    return not demands(first).isdisjoint((name, not outcome) for name, outcome in demands(second))
+
+
+def _targets(node: object) -> tuple[ir.Expr, ...]:
+    if isinstance(node, ir.Assign):
+        return tuple(part for each in node.targets for part in getattr(each, "items", (each,)))
+    return (node.target,) if isinstance(node, (ir.Update, ir.For, ir.Walrus)) else ()
+
+
+def _conjuncts(test: ir.Expr, outcome: bool) -> Iterator[tuple[object, bool]]:
+    """The variables and attributes whose truth follows from the outcome of a test."""
+    if isinstance(test, ir.Not):
+        yield from _conjuncts(test.operand, not outcome)
+    elif isinstance(test, ir.Logic) and (test.operator == "and") == outcome:
+        yield from (part for each in test.operands for part in _conjuncts(each, outcome))
+    elif isinstance(test, (ir.Name, ir.Attribute)):
+        yield test.name, outcome
+
+
 def leaves(block: object) -> bool:
     """Whether a block ends with a jump."""
     return type(block) is tuple and bool(block) and isinstance(block[-1], ir.Jump)

@@ -320,6 +320,8 @@ class Module(Scope):
     folder = ""
     """The folder that its relative imports start from."""
     is_package = False
+    is_loading = False
+    """Whether its import has begun and not ended."""
     stars: tuple[Value, ...] = ()
 
     @property
@@ -418,13 +420,15 @@ class Sequence(Container):
     produce: Callable[[], Items] | None = None
     """Works out the items of one that is lazy."""
     is_default = False
-    """Whether it was made as a parameter's default, so that no code out of sight has filled it."""
+    """Whether it is the default of a parameter or a lookup, so that no code out of sight has filled it."""
 
 
 class Dictionary(Container):
     kind = "dict"
     shows: Heap | None = None
     """The object or module whose `__dict__` this is."""
+    is_keyed_by_rank = False
+    """Whether a rank has stored something under a key of its own, as a cache for each device does."""
 
 
 class Config(Dictionary):

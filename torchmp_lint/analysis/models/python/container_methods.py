@@ -40,6 +40,7 @@ from torchmp_lint.analysis.core.values import (
     some_of,
 )
 from torchmp_lint.analysis.models.torch import placement
+from torchmp_lint.syntax import ir
 
 
 @hooks.method_of_builtin.model
@@ -158,11 +159,19 @@ def _of_dictionary(m: Machine, dictionary: Dictionary, call: Call) -> Value:
         if OTHERS in dictionary.cell:
             m.store.write(dictionary, OTHERS, EMPTY)
     elif name in ("get", "pop", "setdefault"):
-        value = _get(dictionary, key, call.get(1, "default") or NONE)
+        default = call.get(1, "default") or NONE
+        if isinstance(default, Sequence) and name != "setdefault" and _is_written_out(call):
+            default.is_default = True
+        value = _get(dictionary, key, default)
         if name != "get":
             containers.set_item(m, dictionary, key, DELETED if name == "pop" else value, site)
         return placement.taken_from(m, dictionary, value)
     return NONE if name in ("update", "clear") else UNKNOWN
+
+
+def _is_written_out(call: Call) -> bool:
+    """Whether the last argument is a display, as in `options.get("gpus", [])`."""
+    return bool(call.node and call.node.args and isinstance(call.node.args[-1], ir.Display))
 
 
 def _plain_copy(dictionary: Dictionary) -> dict[object, Value]:

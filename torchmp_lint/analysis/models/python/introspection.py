@@ -215,7 +215,7 @@ def _agreed(outcomes: set[bool | None]) -> Value:
 
 _CONCRETE_TYPES = {
     f"builtins.{name}" for name in ("str", "int", "float", "bool", "list", "tuple", "dict", "set")
-} | {"torch.Tensor", "torch.device"}
+} | {"torch.Tensor", "torch.device", "numpy.ndarray", "PIL.Image.Image"}
 _ABSTRACT_TYPES = {
     f"{module}.{name}": kinds
     for module in ("collections.abc", "typing")

@@ -86,10 +86,11 @@ def _operate(m: Machine, handle: Instance, call: Call) -> Value:
         m.store.write(handle, CLOSED, TRUE)
         return NONE
     by_text = isinstance(key, Text) or isinstance(constant(key), str)
-    if handle.option("suffix") and name in ("__setitem__", "pop", "update"):
-        # An archive cannot be changed, so this file held a pickle, and is closed.
-        handle.notes.is_array = handle.notes.is_pickle = True
-    if handle.option("suffix") and name == "__getitem__" and by_text and not handle.notes.is_pickle:
+    is_sliced = name == "__getitem__" and isinstance(key, (SliceValue, Sequence))
+    if handle.option("suffix") and (is_sliced or name in ("__setitem__", "pop", "update")):
+        # An archive cannot be sliced or changed, so this file held an array or a pickle, and is closed.
+        handle.notes.is_array = handle.notes.is_no_archive = True
+    if handle.option("suffix") and name == "__getitem__" and by_text and not handle.notes.is_no_archive:
         handle.notes.is_array = False
     if name in (handle.option("uses") or ()) and CLOSED not in handle.cell and not handle.notes.is_array:
         m.signal(call.site, Action.USE, handle.notes.root or handle)

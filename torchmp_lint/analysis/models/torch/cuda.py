@@ -119,7 +119,7 @@ def _one_device(m: Machine, value: Value, certain: bool, spelled: str) -> Device
 
 
 def default_device(m: Machine) -> Device:
-    return as_device(m, m.state.cell.get(DEFAULT_DEVICE), certain=True) or CPU
+    return as_device(m, m.context.device or m.state.cell.get(DEFAULT_DEVICE), certain=True) or CPU
 
 
 @function("device")

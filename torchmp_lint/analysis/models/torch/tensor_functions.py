@@ -118,11 +118,10 @@ def _make(m: Machine, fact: Fact, call: Call) -> Value:
     if takes == "tensor" or (takes != "shape" and (source or traits_of(call.first) & ON_REPLICA)):
         copy = combine(m, call.site, [call.first], differentiable=False)
         return replace(copy, traits=copy.traits | traits, floating=made.floating)
-    if (
-        takes != "array"
-        and not fact.options.get("on_cpu")
-        and (default := cuda.default_device(m)).may_be_cuda
-    ):
+    default = CPU if takes == "array" or fact.options.get("on_cpu") else cuda.default_device(m)
+    if default != CPU and m.context.device:
+        return placed(m, made, default, call, "making a tensor under `with torch.device(...)`")
+    if default.may_be_cuda:
         cuda.use(m, call.site, "making a tensor on the default device")
         return replace(made, device=default)
     if fact.options.get("fills") and (size or 0) > threads.PARALLEL_ELEMENTS:
