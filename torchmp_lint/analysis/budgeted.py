@@ -60,6 +60,7 @@ _MATTERS = int(LEADING | CAUSES | Effect.MAKES_MODULE)
 _ON_IMPORT = int(LEADING | CAUSES | Effect.REGISTERS | Effect.MAKES_TENSOR | Effect.MAKES_MODULE)
 _COLLECTIVE_BY_RANK = int(Effect.COLLECTIVE | Effect.RANK)
 _TRAINS = int(Effect.TRAINS)
+_MODEL_BY_NAME = int(Effect.PICKS_BY_NAME | Effect.READS_WEIGHTS)
 _CUDA_DATASET = int(Effect.MAKES_DATASET | Effect.CUDA)
 _LOOSE_MODULE = int(Effect.MAKES_MODULE | Effect.KEEPS_LOOSE)
 _HELD_BY_A_DATASET = int(Effect.MAKES_UNPICKLABLE | Effect.CUDA | Effect.SETS_UP)
@@ -146,6 +147,12 @@ class Budgeted(Policy):
         self.skip(m, site, f"a choice of {len(models)} models", Reason.REGISTRATIONS, 0)
         return [each for each in members if each not in models]
 
+    def names_to_try(self, m: Machine, names: list[str], site: Site) -> list[str]:
+        if len(names) <= _MODELS_BY_NAME:
+            return names
+        self.skip(m, site, f"a choice of {len(names)} names", Reason.REGISTRATIONS, 0)
+        return names[:1]
+
     def for_decorator(self, m: Machine) -> AbstractContextManager[None]:
         """Library code needs a decorator's wrapper or registration, not the docstring that it may build."""
         if m.entry.is_program:
@@ -212,7 +219,8 @@ def _may_show_something(candidate: Candidate, strict: bool) -> bool:
         is_dataset = direct & Effect.MAKES_DATASET
         return bool(effects & Effect.CUDA if is_dataset else strict or effects & Effect.KEEPS_LOOSE)
     if entry.is_program:
-        return bool(effects & (BOUNDARY | Effect.COLLECTIVE | Effect.MAKES_DATASET | Effect.MAKES_MODULE))
+        wanted = BOUNDARY | Effect.COLLECTIVE | Effect.MAKES_DATASET | Effect.MAKES_MODULE
+        return bool(effects & wanted) or effects & _MODEL_BY_NAME == _MODEL_BY_NAME
     if candidate.features & Feature.DEFINES_CLASS and any(
         effects & each == each for each in (_CUDA_DATASET, _LOOSE_MODULE)
     ):

@@ -23,6 +23,7 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Sequence,
     Value,
+    constant,
     is_local,
     options,
 )
@@ -48,6 +49,7 @@ _LAZY_ALLOWANCE = 20  # for a definition or import that was put off until its na
 _RECURSION = 3
 _METHOD_RECURSION = 6  # one method often serves several nested objects
 LOADER_RUNS = 2
+_ACCESSORS = frozenset({"__getattr__", "__setattr__", "__getitem__", "__setitem__"})
 
 CODE = int(Effect.MAKES_UNPICKLABLE)
 DISTINCT = int(Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
@@ -107,6 +109,17 @@ class Policy:
             return None
         return 0
 
+    def is_free(self, function: Function, call: Call, history: History) -> bool:
+        """Whether a call only stands for reading or writing a setting, as in a dictionary with attributes.
+
+        A program makes hundreds, and each that was skipped would leave a wrong default standing.
+        """
+        if function.name not in _ACCESSORS or history.active or len(call.args) < 2:
+            return False
+        owner, key = call.args[:2]
+        is_plain = isinstance(owner, Instance) and owner.kind in ("", "dict_subclass", "namespace")
+        return is_plain and isinstance(constant(key), str)
+
     def modules_to_run(self, m: Machine, file: str, site: Site) -> list[str]:
         """Which modules run at once when `file` is imported. The others run when a name is first read."""
         return [file]
@@ -118,6 +131,10 @@ class Policy:
     def registrants_to_run(self, m: Machine, members: list[DefId], site: Site) -> list[DefId]:
         """Which of the definitions that an unknown name may mean are told apart."""
         return members
+
+    def names_to_try(self, m: Machine, names: list[str], site: Site) -> list[str]:
+        """The same for the names that a module may be asked for. An option's default comes first."""
+        return names
 
     def candidates_to_try(self, m: Machine, datasets: list[DefId]) -> list[DefId]:
         """Which of the project's dataset classes stand in for a dataset that is unknown."""

@@ -267,6 +267,16 @@ class Program:
             if caller is departure.context.caller
         )
 
+    def has_run(self, instance: Instance, method: str) -> bool:
+        """Whether the project's own method of that name has run, on this object or another."""
+        found = definitions.find(instance.cls, method) if instance.cls else None
+        return isinstance(found, Function) and found.site.definition in self._machine.log.executed
+
+    def may_do(self, instance: Instance, effect: int, method: str) -> bool:
+        """Whether the project's own method of that name has an effect. The run need not have called it."""
+        found = definitions.find(instance.cls, method) if instance.cls else None
+        return bool(found and self._machine.policy.effects_of(self._machine, found) & effect)
+
     def is_resolved(self, callback: Value | None) -> bool:
         """Whether an optional callback is absent, or its code was seen."""
         return not any(isinstance(option, (Unknown, External)) for option in options(callback or NONE))

@@ -3,7 +3,8 @@
 All ranks must shuffle alike, so the sampler takes its seed from an epoch number. Unless `set_epoch` is called
 before each epoch, that stays 0, and every epoch has the same batches in the same order.
 
-A subclass counts if its own `__iter__` reads `self.epoch` and does not change it.
+A subclass counts if its own `__iter__` reads `self.epoch` and does not change it, and so does any such
+sampler that has a `set_epoch`.
 It is not reported with `shuffle=False`, for a loader that only evaluates, or when a framework owns the loop.
 """
 
@@ -12,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Action, Iteration
-from torchmp_lint.analysis.core.values import FOREIGN, TRUE, Instance, Unknown, instances
+from torchmp_lint.analysis.core.values import FOREIGN, TRUE, Const, Instance, Unknown, instances
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import Effect
@@ -22,6 +23,7 @@ from torchmp_lint.rules.hazard import Hazard, Note
 SYMPTOM = "No error: every epoch sees the same order."
 REPAIR = "call `sampler.set_epoch(epoch)` at the start of each epoch"
 PROFILE = Profile(fixes=("set_epoch",), fix_order=120, may_print_nothing=True, gives_wrong_results=True)
+_FIRST = Const(0)
 
 
 def check(program: Program) -> Iterator[Hazard]:
@@ -33,14 +35,14 @@ def check(program: Program) -> Iterator[Hazard]:
     if None in told or program.may_hide(Effect.SETS_EPOCH):
         return
     for iteration in program.events(Iteration):
-        for sampler, path in _samplers(iteration.loader):
+        for sampler, path in _samplers(program, iteration.loader):
             epochs = [
                 loop for loop in iteration.context.loops if loop.began > sampler.born and loop.count != 1
             ]
             shuffles = (
                 _may_shuffle(program, sampler)
-                and "epoch" not in sampler.cell
-                and not program.defines(sampler.cls, "set_epoch")
+                and sampler.cell.get("epoch", _FIRST) == _FIRST
+                and not program.has_run(sampler, "set_epoch")
                 and program.goes_by_epoch(sampler)
             )
             if (
@@ -70,13 +72,17 @@ def _may_shuffle(program: Program, sampler: Instance) -> bool:
     return is_setting or bool(program.truth(shuffle))
 
 
-def _samplers(loader: Instance) -> Iterator[tuple[Instance, str]]:
-    for option in ("sampler", "batch_sampler"):
-        for sampler in instances(loader.cell.get(option), "distributed_sampler"):
-            yield sampler, option
+def _samplers(program: Program, loader: Instance) -> Iterator[tuple[Instance, str]]:
+    held = [(loader.cell.get(option), option) for option in ("sampler", "batch_sampler")]
     for batches in instances(loader.cell.get("batch_sampler"), "batch_sampler"):
-        for sampler in instances(batches.cell.get("sampler"), "distributed_sampler"):
-            yield sampler, "batch_sampler.sampler"
+        if not program.may_do(batches, Effect.SETS_EPOCH, "__iter__"):
+            held.append((batches.cell.get("sampler"), "batch_sampler.sampler"))
+    for value, path in held:
+        for sampler in instances(value):
+            is_home_made = sampler.cell.get("epoch") == _FIRST and program.defines(sampler.cls, "set_epoch")
+            tells_itself = program.may_do(sampler, Effect.SETS_EPOCH, "__iter__")
+            if (sampler.kind == "distributed_sampler" or is_home_made) and not tells_itself:
+                yield sampler, path
 
 
 def _only_evaluates(program: Program, iteration: Iteration) -> bool:

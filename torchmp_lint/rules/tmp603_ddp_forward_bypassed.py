@@ -5,6 +5,7 @@ its methods or of the bare model, `backward` exchanges nothing. Each rank then f
 the checkpoint holds what rank 0 has learned from its share of the data.
 
 It is a warning if the same loss goes through another wrapper, since this model may be meant to stay as it is.
+So it is for a model from accelerate's `prepare`, which wraps only when a launcher has started several ranks.
 It is not reported when the step calls the wrapper too, under `no_grad`, when the result does not reach the
 loss, when no optimizer steps, or when the program averages gradients or weights itself.
 """
@@ -44,6 +45,8 @@ def check(program: Program) -> Iterator[Hazard]:
         for call in first_calls.values():
             if _is_left_unsynchronised(program, call, backward) and isinstance(call.wrapper, Instance):
                 is_alone = all(other.bare for other in feeding)
+                if call.wrapper.notes.is_frameworks and not is_alone:
+                    continue  # accelerate leaves a frozen model bare
                 yield Hazard(
                     call.site,
                     "this call goes past the DDP wrapper, so its gradients are not averaged",
@@ -52,7 +55,7 @@ def check(program: Program) -> Iterator[Hazard]:
                         Note(backward.site, "the gradients are computed here"),
                     ],
                     outcome=f"lets the ranks' weights drift apart without an error, {SEVERAL}",
-                    severity="error" if is_alone else "warning",
+                    severity="error" if is_alone and not call.wrapper.notes.is_frameworks else "warning",
                 )
 
 
@@ -98,7 +101,7 @@ def _calls_the_wrapper(program: Program, call: Forward, backward: Use) -> bool:
 def _averages(program: Program, backward: Use, step: Event) -> bool:
     """Whether weights or their gradients are reduced, or anything but the loss before the update."""
     uses = program.events(Use, backward.process)
-    losses = {use.site for use in uses if use.traits & OUTPUT}
+    losses = {backward.site, *(use.site for use in uses if use.traits & OUTPUT)}
     return any(
         use.kind.startswith("reduction") and use.traits & BUFFER and _share_a_loop(use, backward)
         for use in uses

@@ -4,9 +4,9 @@
 `DistributedSampler`, and is unshuffled or shuffled from the same seed everywhere, all ranks compute the same
 gradient. Eight GPUs then do the work of one.
 
-It is a warning if only some paths set the seed. It is not reported when the rank takes any part in choosing
-the data or a seed, when an unseeded generator is drawn from, when a framework prepares the loader, or when
-the dataset is unknown.
+It is a warning if only some paths set the seed, or if a framework is left to choose the number of ranks. It
+is not reported when the rank takes any part in choosing the data or a seed, when an unseeded generator is
+drawn from, when a framework prepares the loader, or when the dataset is unknown.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ def check(program: Program) -> Iterator[Hazard]:
         if not (feeding and wrapper) or any(each.compares not in _WHY for each in feeding):
             continue
         batches = feeding[0]
+        is_sure = batches.compares is not Order.PERHAPS_SEEDED
+        is_sure = is_sure and not any(each.notes.is_frameworks for each in instances(wrapper))
         if not _may_differ(program, batches, backward):
             yield Hazard(
                 batches.loader.site,
@@ -55,7 +57,7 @@ def check(program: Program) -> Iterator[Hazard]:
                     Note(backward.site, "the ranks average the same gradient here"),
                 ],
                 outcome=f"repeats one rank's work on all the others without an error, {SEVERAL}",
-                severity="warning" if batches.compares is Order.PERHAPS_SEEDED else "error",
+                severity="error" if is_sure else "warning",
             )
 
 

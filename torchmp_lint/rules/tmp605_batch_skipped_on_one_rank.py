@@ -3,15 +3,17 @@
 Each rank sees other data, so a loss that is not finite, an empty batch or a lack of memory hits one of them
 alone. That rank then leaves out an exchange of gradients, or another collective, which the others make. The
 calls pair up wrongly from there on, and in the end some ranks wait for one that has finished.
+A Lightning `training_step` that returns `None` skips its step too; newer versions raise an error there.
 
-It is a warning if only an exception leads there. It is not reported when the flag was reduced or broadcast,
-when it depends on the step or on settings, when it is read from the averaged gradients, when the rank still
-calls `backward`, or under DDP's `join()`.
+It is a warning if only an exception leads there, or if Lightning is left to choose the number of ranks. It is
+not reported when the flag was reduced or broadcast, when it depends on the step or on settings, when it is
+read from the averaged gradients, when the rank still calls `backward`, or under DDP's `join()`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from torchmp_lint.analysis.core.events import ALL_RANKS, Collective, Event
@@ -21,14 +23,16 @@ from torchmp_lint.analysis.core.rank_events import (
     Decision,
     Forward,
     Jump,
+    ManagedStep,
     Order,
     Sign,
     Use,
 )
 from torchmp_lint.analysis.core.values import AGREED
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.finding import Severity
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.guards import side_of, skips
+from torchmp_lint.rules.guards import guards_of, side_of, skips
 from torchmp_lint.rules.hazard import Hazard, Note
 from torchmp_lint.rules.ranks import SEVERAL, backwards, is_reached_by_several, spelled
 
@@ -42,6 +46,7 @@ REPAIR = (
 )
 PROFILE = Profile(may_print_nothing=True, hang_order=3)
 _AFTER_AN_EXCEPTION = f"would hang, {SEVERAL}, if the exception occurred"
+_ZERO_LOSS = "return a loss of zero that depends on the model, such as `output.sum() * 0`"
 _ENDS_OF_INPUT = {"KeyboardInterrupt", "StopIteration", "SystemExit"}
 
 
@@ -51,6 +56,8 @@ class _Exchange(NamedTuple):
 
 
 def check(program: Program) -> Iterator[Hazard]:
+    for step in program.events(ManagedStep):
+        yield from _returns_no_loss(program, step)
     decisions = [each for each in program.events(Decision) if each.context.loops and each.ranks == ALL_RANKS]
     for process in dict.fromkeys(each.process for each in decisions):
         if program.signals(Sign.UNEVEN_INPUTS, process=process):
@@ -71,6 +78,27 @@ def check(program: Program) -> Iterator[Hazard]:
             elif _guards_a_pass(decision, passes):
                 yield from _skipped_by_handler(program, decision, exchanges)
                 yield from _swallowed(program, decision, exchanges)
+
+
+def _returns_no_loss(program: Program, step: ManagedStep) -> Iterator[Hazard]:
+    own = OWN_DATA | sum({each.label for each in program.events(Forward, step.process)})
+    notes = [Note(step.site, "Lightning runs the steps here", "boundary")]
+    for jump in program.events(Jump, step.process):
+        if jump.site not in step.empty_returns or jump.ranks != ALL_RANKS:
+            continue
+        nearest = (guard.decision for guard in islice(guards_of(program, jump), 1))
+        if jump.context.in_handler:
+            cause, outcome, is_sure = "after an exception on one rank", _AFTER_AN_EXCEPTION, False
+        elif any(_reads_own_data(program, each, own) for each in nearest) and is_reached_by_several(
+            program, jump
+        ):
+            cause, is_sure = "depending on this rank's own data", step.has_ranks
+            outcome = f"{'fails or hangs' if is_sure else 'would fail or hang'} on such a batch, {SEVERAL}"
+        else:
+            continue
+        message = f"{cause}, this `return` gives no loss, and so skips `backward`"
+        level: Severity = "error" if is_sure else "warning"
+        yield Hazard(jump.site, message, notes, outcome=outcome, severity=level, help=_ZERO_LOSS)
 
 
 def _guards_a_pass(decision: Decision, passes: list[Forward]) -> bool:

@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     Const,
     Container,
     Dictionary,
+    Function,
     Instance,
     Items,
     Module,
@@ -146,7 +147,7 @@ def any_member(m: Machine, owner: Value, pattern: Value, site: Site) -> Value:
     """What a module may have under a name of which at most the ends are known.
 
     Only datasets, what makes them, and classes that lead to a boundary are told apart. In a known module
-    that has none of these, so is what makes something unpicklable.
+    that has none of these, so is what makes something unpicklable, and all that the name itself suggests.
     """
     found: list[Value] = []
     for option in options(owner):
@@ -156,13 +157,41 @@ def any_member(m: Machine, owner: Value, pattern: Value, site: Site) -> Value:
             for _, name in offered or (() if files else m.code.listed(plan.makers_in(file))):
                 if fits(name, pattern):
                     found += options(m.attribute(module_in(m, file), name, site))
+        if isinstance(option, Module) and not m.code.listed(plan.offered_by(option.file)):
+            found += _suggested_members(m, option, pattern, site)
         if not found and isinstance(option, Module) and option.is_package:
             found += _imported_submodules(m, option, pattern)
     # A function that picks by name is not among its own choices.
     running = {function for function, calls in m.work.active.items() if calls}
     found = [each for each in found if each not in running]
     is_all_data = found and all(isinstance(each, Class) and each.fact for each in found)
-    return join_all(found if is_all_data else [*found, UNKNOWN])
+    return join_all(found if is_all_data or _are_all_that_fit(found, owner, pattern) else [*found, UNKNOWN])
+
+
+def _are_all_that_fit(found: list[Value], owner: Value, pattern: Value) -> bool:
+    is_plain_module = isinstance(owner, Module) and not owner.stars
+    return is_plain_module and 0 < len(_fitting(owner, pattern)) <= len(found)
+
+
+def _fitting(module: Value, pattern: Value) -> list[str]:
+    """The globals whose names have the known ends of `pattern`."""
+    if not (isinstance(module, Module) and isinstance(pattern, Text) and (pattern.prefix or pattern.suffix)):
+        return []
+    return [name for name in module.cell if isinstance(name, str) and fits(name, pattern)]
+
+
+def spellings_of(m: Machine, name: Value) -> list[str]:
+    """What the command line offers for an option: its default and its choices."""
+    hint = name.hint if isinstance(name, Unknown) else ""
+    return [text for each in m.log.made for text in each.notes.spellings.get(hint, ())] if hint else []
+
+
+def _suggested_members(m: Machine, module: Module, pattern: Value, site: Site) -> list[Value]:
+    """The functions and classes that fit the known ends of a name, or that the command line offers for it."""
+    spelled = _fitting(module, pattern) or spellings_of(m, pattern)
+    chosen = m.policy.names_to_try(m, list(dict.fromkeys(spelled)), site)
+    found = (each for name in chosen for each in options(m.attribute(module, name, site)))
+    return [each for each in found if isinstance(each, (Function, Class))]
 
 
 def _imported_submodules(m: Machine, package: Module, pattern: Value) -> Iterator[Module]:
@@ -174,14 +203,14 @@ def _imported_submodules(m: Machine, package: Module, pattern: Value) -> Iterato
 
 
 def methods_that_fit(m: Machine, owner: Value, pattern: Value, site: Site) -> list[Value]:
-    """What `getattr(self, f"load_{name}")` may give."""
+    """What `getattr(self, f"load_{name}")` or `getattr(self, args.mode)` may give."""
     cls = owner.cls if isinstance(owner, Instance) else owner
-    if not (isinstance(cls, Class) and isinstance(pattern, Text)):
+    if not isinstance(cls, Class):
         return []
-    defined = dict.fromkeys(name for base in cls.order for name in base.cell)
-    return [
-        m.attribute(owner, name, site) for name in defined if isinstance(name, str) and fits(name, pattern)
-    ]
+    defined = dict.fromkeys(name for base in cls.order for name in base.cell if isinstance(name, str))
+    if isinstance(pattern, Text):
+        return [m.attribute(owner, name, site) for name in defined if fits(name, pattern)]
+    return [m.attribute(owner, name, site) for name in spellings_of(m, pattern) if name in defined]
 
 
 def attribute_of_some_module(m: Machine, module: SomeModule, name: str, site: Site) -> Value:

@@ -110,7 +110,8 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         work.active.get(function, 0),
         work.joins.get(function, 0),
     )
-    allowance = m.policy.follow(m, function, call, history)
+    is_free = m.policy.is_free(function, call, history)
+    allowance = work.allowance if is_free else m.policy.follow(m, function, call, history)
     if allowance is None:
         may_make_a_cause = m.policy.may_make_a_cause(m, function, call)
         if isinstance(receiver, Instance) and receiver.notes.constructing:
@@ -120,7 +121,8 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
             memo, Unknown(traits=OPTIONAL | SKIPPED) if may_make_a_cause else _NOT_FOLLOWED
         )
     outer_allowance, work.allowance = work.allowance, allowance
-    work.spent, work.total = work.spent + 1, work.total + 1
+    if not is_free:
+        work.spent, work.total = work.spent + 1, work.total + 1
     work.runs[setting], work.runs[setting, memo] = history.runs + 1, history.repeats + 1
     work.active[function] = history.active + 1
     # One subclass's use of a constructor does not show how a library's users call it.
@@ -156,6 +158,8 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         result = NEVER
     if m.host.platform_questions > questions and platform_tests.is_kept_inside(m, function, result):
         m.host.platform_questions = questions
+    if len(call.args) + len(call.keywords) == 1 + (receiver is not None):
+        result = hooks.located_by.run(m, function, call, result)
     work.results[memo] = result
     return result
 

@@ -50,6 +50,12 @@ def call_compiled(m: Machine, function: Function, call: Call) -> Value:
 
 
 @Hook
+def located_by(m: Machine, function: Function, call: Call, result: Value) -> Value:
+    """What a function of one argument has returned, which may be the code that this argument names."""
+    return result
+
+
+@Hook
 def method_of_builtin(m: Machine, receiver: Value, call: Call) -> Value:
     """Of a container, a string, a function or a class."""
     return UNKNOWN

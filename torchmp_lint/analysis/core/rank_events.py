@@ -149,6 +149,15 @@ class Use(Event):
 
 
 @dataclass(eq=False)
+class ManagedStep(Event):
+    """A framework calls the program's step for each batch, and then `backward` on the loss that it gets."""
+
+    empty_returns: frozenset[Site]
+    has_ranks: bool
+    """Whether the program asks for several ranks, rather than leaving that to the machine."""
+
+
+@dataclass(eq=False)
 class RankAsDevice(Event):
     text: str
     has_machines: bool

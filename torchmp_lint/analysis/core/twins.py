@@ -80,6 +80,8 @@ def read_global(m: Machine, module: Module, name: str, value: Value, site: Site)
         defined = m.interpreters.global_sites.get((module.file, name))
         if defined is None and (module.file, name) in m.interpreters.deferred_sites:
             defined = Site(module.file, TOP_LEVEL, m.interpreters.deferred_sites[module.file, name])
+        if defined is None and isinstance(value, (Instance, Container)):
+            defined = value.site  # it is imported from another module
         _compare(m, module, twin, name, name, value, twin.cell.get(name), name, defined, site)
 
 

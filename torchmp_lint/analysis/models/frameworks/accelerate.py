@@ -5,6 +5,7 @@ from __future__ import annotations
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.ranks import RANK_AMONG_MACHINES
 from torchmp_lint.analysis.core.registry import attribute, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
     ANYTHING,
@@ -38,6 +39,11 @@ def _configure(m: Machine, accelerator: Instance, call: Call) -> None:
 @attribute("accelerator", "state")
 def _state(m: Machine, accelerator: Instance, site: Site) -> Value:
     return accelerator
+
+
+@attribute("accelerator", "process_index")
+def _global_rank(m: Machine, accelerator: Instance, site: Site) -> Value:
+    return RANK_AMONG_MACHINES
 
 
 @method("accelerator", "prepare prepare_data_loader prepare_model")

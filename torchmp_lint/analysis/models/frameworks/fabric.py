@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import method
@@ -25,6 +26,11 @@ def _wait(m: Machine, fabric: Instance, call: Call) -> Value:
     if call.name == "backward":
         m.signal(call.site, Action.BACKWARD)
     return strategies.wait(m, fabric, call)
+
+
+@method("fabric", "seed_everything")
+def _seed(m: Machine, fabric: Instance, call: Call) -> Value:
+    return m.call(names.external(m, "lightning.seed_everything"), call.with_args(*call.args))
 
 
 @method("fabric", "launch")

@@ -43,7 +43,8 @@ def _callback(m: Machine, callback: Instance, call: Call) -> None:
 
 
 def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site) -> None:
-    """Run those hooks of the model and the callbacks that may reach a collective."""
+    """Run those hooks of the model and the callbacks that may reach a collective, or save on every rank."""
+    wanted = _MAY_WAIT | Effect.TRAINS.value * strategies.surely_has_ranks(trainer)
     given = options(trainer.cell.get("callbacks", NONE))
     callbacks = join_all(
         containers.stored(each).element if isinstance(each, Container) else each for each in given
@@ -54,13 +55,13 @@ def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site) -> None:
     for owner in (*modules, *instances(callbacks, "lightning_callback")):
         call = Call(site) if owner.is_module else Call(site, trainer, model)
         call.open = True
-        for name in _hooks_with_collectives(m, owner):
+        for name in hooks_with(m, owner, wanted):
             m.aside(partial(m.call_method, owner, name, call))
     for part in unused:
         part.notes.used = False
 
 
-def _hooks_with_collectives(m: Machine, owner: Instance) -> list[str]:
+def hooks_with(m: Machine, owner: Instance, effects: int) -> list[str]:
     cls = owner.cls
     if cls is None:
         return []
@@ -68,7 +69,7 @@ def _hooks_with_collectives(m: Machine, owner: Instance) -> list[str]:
     return [
         name
         for name in names
-        if suggests("lightning_hook", name) and m.policy.effects_of(m, find(cls, name) or NONE) & _MAY_WAIT
+        if suggests("lightning_hook", name) and m.policy.effects_of(m, find(cls, name) or NONE) & effects
     ]
 
 

@@ -66,6 +66,10 @@ def has_ranks(m: Machine, runner: Instance) -> bool:
     return m.context.process is not runner.process or start_method(m, runner) is None
 
 
+def surely_has_ranks(runner: Instance) -> bool:
+    return (_device_count(runner) or 0) > 1 or strategy_name(runner).startswith("ddp")
+
+
 def start_method(m: Machine, runner: Instance) -> Mark | None:
     """How it starts its ranks, unless it runs the script again or stays in one process."""
     strategy, name = runner.notes.arguments.get("strategy", Const("auto")), strategy_name(runner)

@@ -19,12 +19,16 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Const,
     Instance,
+    Unknown,
     Value,
     instances,
     integer,
 )
+from torchmp_lint.analysis.models.frameworks.lightning_hooks import hooks_with
 from torchmp_lint.analysis.models.torch import collectives, loaders, wrappers
 from torchmp_lint.analysis.models.torch.modules import hand_to_framework
+from torchmp_lint.knowledge.effects import Effect
+from torchmp_lint.syntax.places import Site
 
 _FOR_RANKS = ("deepspeed", "fsdp", "ddp_backend", "local_rank", "parallelism_config")
 """Options that show the program to be started by a launcher, with one GPU for each process."""
@@ -54,6 +58,20 @@ def _settings(trainer: Instance) -> Mapping[Hashable, Value]:
 
 def _may_set(trainer: Instance, options: tuple[str, ...]) -> bool:
     return any(truth(_settings(trainer).get(name, FALSE)) is not False for name in options)
+
+
+def is_launched(trainer: Instance) -> bool:
+    """Whether the program sets an option that only has a meaning with several ranks."""
+    return _may_set(trainer, (*_FOR_RANKS, "ddp_find_unused_parameters"))
+
+
+def run_callbacks(m: Machine, trainer: Instance, site: Site) -> None:
+    """Every rank calls every hook. Only those that may save or wait for the others are run."""
+    given = trainer.cell.get("callbacks", NONE)
+    for callback in instances(m.iterate(given, site).element) if given != NONE else ():
+        for name in hooks_with(m, callback, int(Effect.TRAINS | Effect.COLLECTIVE)):
+            call = Call.from_outside(site, Unknown("args"), Unknown("state"), Unknown("control"))
+            m.aside(partial(m.call_method, callback, name, call))
 
 
 def _is_on_cpu(trainer: Instance) -> bool:

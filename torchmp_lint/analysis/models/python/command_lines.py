@@ -55,6 +55,11 @@ def _add_argument(m: Machine, parser: Instance, call: Call) -> Value:
         else:
             _free(m, parser, name)
     parser.notes.options += tuple(own)
+    choices = call.keywords.get("choices")
+    offered = containers.stored(choices).values if isinstance(choices, Sequence) else ()
+    given = map(constant, (call.keywords.get("default"), *offered))
+    if texts := tuple(dict.fromkeys(each for each in given if isinstance(each, str))):
+        parser.notes.spellings = {**parser.notes.spellings, **dict.fromkeys(own, texts)}
     return UNKNOWN
 
 

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import posixpath
 
-from torchmp_lint.analysis.core import by_name, imports, names
+from torchmp_lint.analysis.core import by_name, hooks, imports, names
 from torchmp_lint.analysis.core.constants import text_ends
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import function
+from torchmp_lint.analysis.core.nodes import walk
+from torchmp_lint.analysis.core.registry import function, method
+from torchmp_lint.analysis.core.surroundings import names_in
 from torchmp_lint.analysis.core.values import (
     NONE,
     NUMBER,
     UNKNOWN,
+    Class,
     External,
+    Function,
+    Instance,
     Module,
     SomeModule,
     Text,
@@ -23,7 +28,8 @@ from torchmp_lint.analysis.core.values import (
     options,
     some_of,
 )
-from torchmp_lint.knowledge import Fact
+from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.project import plan
 from torchmp_lint.project.modules import Target, target_of
 from torchmp_lint.syntax import ir
@@ -52,6 +58,29 @@ def _read(m: Machine, value: Value, attributes: list[str], site: Site) -> Value:
 def _locate(m: Machine, fact: Fact, call: Call) -> Value:
     paths = map(constant, options(call.first))
     return join_all(locate(m, path, call.site) if isinstance(path, str) else UNKNOWN for path in paths)
+
+
+@hooks.located_by.model
+def _by_own_resolver(m: Machine, function: Function, call: Call, result: Value) -> Value:
+    """Projects turn a dotted name into its class in many ways. Where that was lost, the name itself tells."""
+    paths = [constant(each) for each in options(call.values[-1])]
+    if not all(isinstance(path, str) and ("." in path or ":" in path) for path in paths):
+        return result
+    is_lost = any(isinstance(each, (Unknown, SomeModule)) for each in options(result))
+    if not (is_lost and m.policy.effects_of(m, function) & Effect.PICKS_BY_NAME) or _builds(function):
+        return result
+    found = join_all(locate(m, path, call.site) for path in paths)
+    return found if all(isinstance(each, (Class, Function)) for each in options(found)) else result
+
+
+def _builds(resolver: Function) -> bool:
+    """Whether it may call what it has looked up, and so return an object instead of its class."""
+    nodes = list(walk(resolver.node.body))
+    own = names_in(tuple(node.targets for node in nodes if isinstance(node, ir.Assign)))
+    return any(
+        isinstance(callee, (ir.Call, ir.Subscript)) or (isinstance(callee, ir.Name) and callee.name in own)
+        for callee in (node.callee for node in nodes if isinstance(node, ir.Call))
+    )
 
 
 @function("dynamic_import")
@@ -93,6 +122,36 @@ def _matching(m: Machine, package: Target | None, pattern: Text) -> Value:
         if stem.startswith(folder) and file != m.entry.file and by_name.fits(name, pattern):
             files.append(file)
     return SomeModule(tuple(files)) if files else UNKNOWN
+
+
+@function("module_at_path")
+def _load_file(m: Machine, fact: Fact, call: Call) -> Value:
+    """A spec or a loader only leads to its module, so it holds that at once."""
+    paths = options(call.named(fact).get("path") or call.keywords.get("location") or UNKNOWN)
+    module = join_all(_module_at(m, path) for path in paths)
+    return m.new_instance(call.site, fact, module=module) if fact.options.get("is_deferred") else module
+
+
+@function("module_from_spec")
+def _from_spec(m: Machine, fact: Fact, call: Call) -> Value:
+    return m.attribute(call.first, "module", call.site)
+
+
+@method("module_at_path", "load_module")
+def _from_loader(m: Machine, loader: Instance, call: Call) -> Value:
+    return loader.cell["module"]
+
+
+def _module_at(m: Machine, path: Value) -> Value:
+    """A path that is not known may lead to any class, or to the variables of a config."""
+    files = [each.file for each in by_name.in_sight(m, plan.MODULES) if each.file != m.entry.file]
+    ending = posixpath.normpath(text_ends(path)[1].replace("\\", "/")).lstrip("./")
+    if named := [file for file in files if f"/{file}".endswith(f"/{ending}")]:
+        return by_name.module_in(m, named[0]) if len(named) == 1 else SomeModule(tuple(named))
+    if isinstance(constant(path), str):
+        return UNKNOWN
+    configs = tuple(file for file in files if any(suggests("config", part) for part in file.split("/")[:-1]))
+    return join_all([SomeModule(None), SomeModule(configs)]) if configs else SomeModule(None)
 
 
 @function("evaluate")

@@ -26,7 +26,6 @@ from torchmp_lint.analysis.core.values import (
     TRUE,
     Const,
     External,
-    Instance,
     Key,
     Mark,
     Sequence,
@@ -35,7 +34,6 @@ from torchmp_lint.analysis.core.values import (
     integer,
     options,
 )
-from torchmp_lint.analysis.models.frameworks import lightning_strategies as strategies
 from torchmp_lint.analysis.models.python.environment import is_this_machine
 from torchmp_lint.analysis.models.ranks.watching import (
     GROUP,
@@ -108,22 +106,6 @@ def _join_through_accelerate(m: Machine, subject: Value, call: Call, proceed: Pr
     if m.state.cell.get(GROUP, FALSE) == FALSE:
         m.store.write(m.state, _LEFT_TO_LAUNCHER, Mark(call.site))
     set_state(m, GROUP, TRUE)
-    return proceed()
-
-
-@watches("fabric.launch")
-def _join_through_fabric(m: Machine, fabric: Value, call: Call, proceed: Proceed) -> Value:
-    if isinstance(fabric, Instance) and strategies.has_ranks(m, fabric):
-        set_state(m, GROUP, TRUE)
-    return proceed()
-
-
-@watches("lightning_trainer.fit")
-def _join_through_lightning(m: Machine, trainer: Value, call: Call, proceed: Proceed) -> Value:
-    if isinstance(trainer, Instance) and strategies.has_ranks(m, trainer):
-        devices = integer(trainer.notes.arguments.get("devices")) or 0
-        if devices > 1 or str(strategies.strategy_name(trainer)).startswith("ddp"):
-            set_state(m, GROUP, TRUE)
     return proceed()
 
 

@@ -47,12 +47,17 @@ def _wrap(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     result = proceed()
     for wrapper in instances(result, "ddp") if is_rank(m) else ():
         if is_plain_ddp(wrapper) and not call.open and is_world(wrapper.notes.arguments):
-            lost = [each for each in options(wrapper.cell["module"]) if _is_a_lost_model(each)]
-            parts = [part for part in tree(wrapper) if part is not wrapper and has_parameters(part)]
-            ledger(m).parts.update((id(part), (part, wrapper)) for part in (*lost, *parts))
-            if lost or parts:
-                ledger(m).wrappers.add(wrapper)
+            note_parts(m, wrapper)
     return result
+
+
+def note_parts(m: Machine, wrapper: Instance) -> None:
+    """From now on, a call of one of these parts goes past the wrapper."""
+    lost = [each for each in options(wrapper.cell["module"]) if _is_a_lost_model(each)]
+    parts = [part for part in tree(wrapper) if part is not wrapper and has_parameters(part)]
+    ledger(m).parts.update((id(part), (part, wrapper)) for part in (*lost, *parts))
+    if lost or parts:
+        ledger(m).wrappers.add(wrapper)
 
 
 def _is_a_lost_model(value: Value) -> bool:
@@ -77,7 +82,8 @@ def _call_model(m: Machine, model: Value, call: Call, proceed: Proceed) -> Value
     if id(model) in book.parts:
         return _labelled(m, call, result, began, book.parts[id(model)][1], bare=model)
     is_outermost = isinstance(model, Instance) and model.cls and not m.context.forward
-    return _labelled(m, call, result, began, None) if is_outermost and is_rank(m) else result
+    wrapper = book.managed.get(model) if is_outermost else None
+    return _labelled(m, call, result, began, wrapper) if is_outermost and is_rank(m) else result
 
 
 @follows_all

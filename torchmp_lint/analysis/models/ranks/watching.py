@@ -37,6 +37,8 @@ class Ledger(Value):
         """Each module under a DDP wrapper, and that wrapper. Unknown ones are equal, so `id` is the key."""
         self.wrappers: set[Value] = set()
         """Those that have had such modules. A model may be wrapped more than once."""
+        self.managed: dict[Value, Instance] = {}
+        """Each model that stands for a framework's wrapper around it, and that wrapper."""
         self.bare_labels = 0
         """Those of calls that went past a wrapper."""
         self.open_wrappers = 0
