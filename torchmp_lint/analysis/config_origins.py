@@ -25,9 +25,7 @@ def _spells(text: str, file: str, name: str) -> bool:
     if not module:
         # A plain word is too easily a function's name by chance.
         return last == name and name != name.lower()
-    return last == name and not {*file.removesuffix(".py").split("/"), "__main__"}.isdisjoint(
-        module.split(".")
-    )
+    return last == name and module.rpartition(".")[2] in (*file.removesuffix(".py").split("/"), "__main__")
 
 
 def _definitions_around(m: Machine, site: Site) -> Iterator[tuple[str, str]]:

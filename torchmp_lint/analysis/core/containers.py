@@ -300,8 +300,7 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
     for target in options(base):
         if isinstance(target, Dictionary):
             note_change(m, target, site, value)
-            if target.shows:
-                twins.note_write(m, target.shows, key.value if isinstance(key, Const) else OTHERS, site)
+            twins.note_write(m, target.shows or target, key.value if isinstance(key, Const) else OTHERS, site)
             if isinstance(key, Const):
                 m.store.write(target, key.value, value)
             elif value is DELETED:
@@ -405,6 +404,7 @@ def _update_from(m: Machine, target: Dictionary, source: Value, site: Site) -> V
         for key, value in entries(source):
             set_item(m, target, key, value, site)
         if isinstance(others := source.cell.get(OTHERS), Items):
+            twins.note_write(m, target, OTHERS, site)
             _add(m, target, OTHERS, others, exact=False)
     elif isinstance(source, Sequence):
         pairs = iterate(m, source, site)
@@ -414,6 +414,7 @@ def _update_from(m: Machine, target: Dictionary, source: Value, site: Site) -> V
     elif source != NONE:
         # Unknown entries may replace any plain setting that is already there.
         twins.note_write(m, target, ITEMS, site)
+        twins.note_write(m, target, OTHERS, site)
         for key, value in entries(target):
             if target.shows:
                 twins.note_write(m, target.shows, key.value, site)

@@ -54,6 +54,8 @@ class Notes:
     """The attributes that hold its constructor's arguments."""
     waited = False
     ready = False
+    chooses_workers = False
+    """Whether the call that built it has a condition in its `num_workers`."""
     managed = False
     """Whether a framework owns the loop over it."""
     runs: tuple[Process, ...] = ()

@@ -45,7 +45,7 @@ _OVERRIDDEN = Key("overridden")
 
 
 def note_write(m: Machine, target: Heap, key: Hashable, site: Site) -> None:
-    """`key` is `ITEMS` for any change to a container."""
+    """`key` is `ITEMS` for any change to a container. One to a dictionary is noted under its entry too."""
     if isinstance(target, Instance) and target.notes.constructing:
         return
     context = m.context
@@ -140,7 +140,9 @@ def read_item(m: Machine, container: Container, key: Value | None, value: Value,
             _compare(m, container, twin, ITEMS, key.value, own or DELETED, theirs, route, defined, site)
             return
     _note_variation(m, container, ITEMS, value, route, defined, site)
-    for slot in {**container.cell, **twin.cell}:
+    # An entry that neither is seen to have can only be among those under unknown keys.
+    is_one_entry = isinstance(key, Const) and not isinstance(container, Sequence)
+    for slot in (OTHERS,) if is_one_entry else {**container.cell, **twin.cell}:
         own = container.cell.get(slot, DELETED)
         if slot is not OTHERS or own is DELETED:
             _compare(m, container, twin, ITEMS, slot, own, twin.cell.get(slot), route, defined, site, False)
@@ -160,6 +162,8 @@ def _compare(
     is_read: bool = True,
 ) -> None:
     own, theirs = _computed(own) or own, _computed(theirs)
+    if m.context.caller and m.frame.function and m.frame.function.name == "__getattr__":
+        site = m.context.caller.site  # the read that has led here
     if is_read:
         _note_variation(m, owner, key, own, route, defined, site)
     if theirs is None or defined is None:
@@ -169,7 +173,8 @@ def _compare(
         m.interpreters.twins[own] = theirs, route, defined
     writes = m.interpreters.writes.get((twin, key))
     if writes and m.first_time("twin", owner, slot, len(writes), m.context.process):
-        changes = [Change(at, caller) for process, at, caller in writes if process.kind == "main"]
+        nearest = m.interpreters.writes.get((twin, slot)) or writes
+        changes = [Change(at, caller) for process, at, caller in nearest if process.kind == "main"]
         overlap = [_is_alike(own, option) for option in options(theirs)]
         is_known = not all(map(_is_opaque, options(own)))
         differs = is_known and not all(overlap) and not _is_alike(own, theirs)

@@ -44,6 +44,7 @@ from torchmp_lint.analysis.models.torch import batches, cuda, datasets, rival_lo
 from torchmp_lint.analysis.processes import children, defaults
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.source.file import is_notebook_name
+from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
 _SENT_TO_WORKERS = ("dataset", "collate_fn", "worker_init_fn")
@@ -65,6 +66,8 @@ def switches_workers_off(loader: Instance | None) -> bool:
     counts = options(loader.cell.get("num_workers", NONE)) if loader and loader.kind == "loader" else ()
     if loader is None or len(counts) < 2 or Const(0) not in counts:
         return False
+    if loader.notes.chooses_workers:
+        return True
     # An option's default of 0 is no such path, unless the dataset too depends on the path.
     return len(options(loader.cell.get("dataset", NONE))) > 1 or not traits_of(join_all(counts)) & OPTIONAL
 
@@ -77,6 +80,8 @@ def may(loader: Instance, option: str) -> bool:
 def _loader(m: Machine, loader: Instance, call: Call) -> None:
     keep_arguments(m, loader, call)
     loader.notes.ready = True
+    written = dict(call.node.keywords) if call.node else {}
+    loader.notes.chooses_workers = isinstance(written.get("num_workers"), ir.Conditional)
     if (call.open or call.extra) and "num_workers" not in loader.cell:
         m.store.write(loader, "num_workers", Unknown("num_workers"))
     if hosts := loader.option("no_workers_on"):
