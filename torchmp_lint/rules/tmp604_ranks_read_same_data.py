@@ -11,8 +11,9 @@ drawn from, when a framework prepares the loader, or when the dataset is unknown
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, OTHER_RANK, Event
 from torchmp_lint.analysis.core.rank_events import Batches, Decision, Forward, Order, Sign, Use
 from torchmp_lint.analysis.core.values import AGREED, BY_RANK, PerRank, instances
 from torchmp_lint.analysis.program import Program
@@ -77,7 +78,22 @@ def _may_differ(program: Program, batches: Batches, backward: Use) -> bool:
             each.order < backward.order and _picks_data(each, [dataset.born for dataset in datasets])
             for each in program.events(Decision)
         )
-        or not all(is_reached_by_several(program, each) for each in (*built, batches, backward))
+        or not all(is_reached_by_several(program, each) for each in built)
+        or not _is_met_by_all(
+            program, [each for each in program.events(Batches, process) if each.loader is loader], batches
+        )
+        or not _is_met_by_all(program, program.events(Use, process), backward)
+    )
+
+
+def _is_met_by_all(program: Program, alike: Sequence[Event], event: Event) -> bool:
+    """Rank 0 often makes the same call as the others in an arm of its own, to hand it a logger."""
+    if event.ranks == ALL_RANKS:
+        return is_reached_by_several(program, event)
+    twins = [each for each in alike if each.site == event.site]
+    return all(
+        any(is_reached_by_several(program, each, ranks) for each in twins)
+        for ranks in (FIRST_RANK, OTHER_RANK)
     )
 
 
