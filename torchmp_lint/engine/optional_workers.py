@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchmp_lint.analysis.core.values import NONE, OPTIONAL, Const, Instance, options, traits_of
-from torchmp_lint.analysis.models.torch.loaders import worker_count
+from torchmp_lint.analysis.models.torch.loaders import switches_workers_off, worker_count
 from torchmp_lint.analysis.models.torch.rival_loaders import picked_by_role
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules.hazard import Hazard
@@ -28,6 +28,8 @@ def _doubt(program: Program, loader: Instance) -> str:
         return "the loader has workers only if a caller asks for them, and none in sight does"
     if any(worker_count(other) == 0 for other in picked_by_role(loader)):
         return "this happens unless the program picks the loader without workers here"
+    if loader.notes.workers_go_by_name and switches_workers_off(loader):
+        return "this happens unless what is picked here also switches the workers off"
     return ""
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -89,6 +90,16 @@ class _Flow:
         ]
 
     @cached_property
+    def refusals(self) -> list[Event]:
+        """The assertions that there is one process, and each `raise` under a test for several."""
+        raises = (jump for jump in self._jumps if jump.kind == "raise")
+        assertions = (each for each in self._decisions if each.kind == "assertion")
+        return [
+            *(jump for jump in raises if any(guard.means_ranks for guard in islice(self.around(jump), 1))),
+            *(each for each in assertions if each.reading.means_ranks is False),
+        ]
+
+    @cached_property
     def checks_of_rank(self) -> list[Guard]:
         return [each for each in self.checks if isinstance(each.decision.condition, PerRank)]
 
@@ -116,6 +127,16 @@ def checks_before(program: Program, event: Event, *, of_rank: bool = False) -> I
     checks = _flow(program).checks_of_rank if of_rank else _flow(program).checks
     earlier = (guard for guard in checks if guard.decision.order < event.order)
     return (guard for guard in earlier if side_of(guard.decision, event) is None)
+
+
+def refuses_several(program: Program, event: Event) -> bool:
+    """Whether every run with several ranks has ended before this event."""
+    flow = _flow(program)
+    return any(
+        all(each.means_ranks or side_of(each.decision, event) == each.side for each in flow.around(refusal))
+        for refusal in flow.refusals
+        if refusal.order < event.order and refusal.process is event.process
+    )
 
 
 def side_of(decision: Decision, event: Event) -> int | None:

@@ -23,7 +23,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
-from torchmp_lint.rules.guards import Guard, checks_before, guards_of, side_of
+from torchmp_lint.rules.guards import Guard, checks_before, guards_of, refuses_several, side_of
 from torchmp_lint.rules.hazard import Note
 
 SEVERAL = "with two or more ranks"
@@ -31,7 +31,7 @@ SEVERAL = "with two or more ranks"
 
 def is_reached_by_several(program: Program, event: Event, ranks: int = ALL_RANKS) -> bool:
     """Whether nothing on the way may keep the other ranks from it, or keep it to runs without a group."""
-    if event.ranks != ranks or _have_others_left(program, event):
+    if event.ranks != ranks or _have_others_left(program, event) or refuses_several(program, event):
         return False
     joinings = [each for each in program.events(Joining, event.process) if each.order < event.order]
     shared = [guard for each in joinings for guard in guards_of(program, each)]

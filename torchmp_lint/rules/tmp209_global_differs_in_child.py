@@ -16,9 +16,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Difference, MissingName, Reason, Start
-from torchmp_lint.analysis.core.values import HASH_ORDER, OF_THE_MOMENT, RANDOM
+from torchmp_lint.analysis.core.values import HASH_ORDER, OF_THE_MOMENT, RANDOM, instances
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note, boundary_note
 
@@ -79,8 +80,10 @@ def _spawning_method(read: Difference) -> str:
 
 
 def _may_have_been_set(program: Program, read: Difference) -> bool:
-    """Whether a child skipped code before the read, which may have given it the parent's value."""
-    return any(
+    """Whether code that was not run may have given the child the parent's value before the read."""
+    start = read.process.start
+    sent = (each for parcel in (start.held if start else ()) for each in instances(parcel.value))
+    return any(program.may_do(each, Effect.REGISTERS, "__setstate__") for each in sent) or any(
         skip.process.start and skip.order < read.order and skip.reason in (Reason.BUDGET, Reason.OFTEN)
         for skip in program.skips
     )

@@ -40,6 +40,7 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Items,
     Key,
+    ProcessId,
     Sequence,
     Setting,
     SliceValue,
@@ -263,8 +264,15 @@ def _whichever_device(found: Value) -> Value:
     )
 
 
+def as_key(key: Value) -> Value:
+    """A tuple with the process id in it keeps each process's entries apart, whatever else it holds."""
+    parts = stored(key).values if type(key) is Sequence and key.kind == "tuple" else ()
+    return next((each for each in parts if type(each) is ProcessId), key)
+
+
 def lookup(base: Container, key: Value) -> Value | None:
     """What a dictionary may hold under a key, if anything."""
+    key = as_key(key)
     if base.fill:
         base.fill(key)
     if not all(isinstance(option, Const) for option in options(key)):
@@ -299,6 +307,7 @@ def _hint(key: Value) -> str:
 def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> None:
     for target in options(base):
         if isinstance(target, Dictionary):
+            key = as_key(key)
             note_change(m, target, site, value)
             twins.note_write(m, target.shows or target, key.value if isinstance(key, Const) else OTHERS, site)
             if isinstance(key, Const):

@@ -56,6 +56,8 @@ class Notes:
     ready = False
     chooses_workers = False
     """Whether the call that built it has a condition in its `num_workers`."""
+    workers_go_by_name = False
+    """Whether that number is asked of a dataset or a config module that is one of several."""
     managed = False
     """Whether a framework owns the loop over it."""
     runs: tuple[Process, ...] = ()

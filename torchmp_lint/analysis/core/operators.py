@@ -77,4 +77,6 @@ def compare(m: Machine, left: Value, operator: str, right: Value, site: Site) ->
             return Unknown(traits=traits)
     elif type(left) is Unknown and left.additions and right == NONE and loaded.is_never_none(m, left):
         return constants.as_flag(operator == "is not")
+    if operator in ("in", "not in") and isinstance(right, Dictionary):
+        left = containers.as_key(left)
     return constants.compare(left, operator, right)

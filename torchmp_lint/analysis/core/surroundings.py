@@ -75,6 +75,8 @@ def within(site: Site, around: Nesting) -> Iterator[Guard]:
         elif isinstance(node, ir.Logic):
             earlier = node.operands[: around[place + 1][1]]
             yield from (Guard(chunk, operand, node.operator == "and") for operand in earlier)
+        elif isinstance(node, ir.Call) and index == -1 and (name := _name_that_picks(node.callee)):
+            yield Guard(chunk, name, True)
         elif isinstance(node, ir.Comprehension):
             yield from (Guard(chunk, test, True) for clause in node.clauses for test in clause.tests)
         elif type(node) is tuple:
@@ -83,6 +85,13 @@ def within(site: Site, around: Nesting) -> Iterator[Guard]:
                     yield Guard(chunk, statement.test, leaves(statement.otherwise), statement)
                 elif isinstance(statement, ir.Evaluate) and _is_an_assertion(statement.value):
                     yield Guard(chunk, statement.value, True, is_assertion=True)
+
+
+def _name_that_picks(callee: ir.Expr) -> ir.Expr | None:
+    """`getattr(solver, args.mode)()` decides by the mode as an `if` would."""
+    is_getattr = isinstance(callee, ir.Call) and shape(callee.callee) == "getattr" and len(callee.args) > 1
+    name = callee.args[1] if isinstance(callee, ir.Call) and is_getattr else None
+    return None if isinstance(name, ir.Literal) else name
 
 
 def are_alternatives(m: Machine, first: Site, second: Site, *, in_one_pass: bool) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from torchmp_lint.analysis.core import surroundings
 from torchmp_lint.analysis.core.events import Change, Difference, Start
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
@@ -17,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
     HASH_ORDER,
     ITEMS,
     LENGTH,
+    NONE,
     OF_THE_MOMENT,
     OTHERS,
     RANDOM,
@@ -33,11 +35,13 @@ from torchmp_lint.analysis.core.values import (
     Module,
     Sequence,
     Text,
+    Unknown,
     Value,
     join,
     options,
     traits_of,
 )
+from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import TOP_LEVEL, Site
 
 VARIES = HASH_ORDER | OF_THE_MOMENT | RANDOM
@@ -172,7 +176,11 @@ def _compare(
     if is_pair and isinstance(own, Heap) and isinstance(theirs, Heap) and own.site == theirs.site:
         m.interpreters.twins[own] = theirs, route, defined
     writes = m.interpreters.writes.get((twin, key))
-    if writes and m.first_time("twin", owner, slot, len(writes), m.context.process):
+    if (
+        writes
+        and not _is_an_unused_default(m, site)
+        and m.first_time("twin", owner, slot, len(writes), m.context.process)
+    ):
         nearest = m.interpreters.writes.get((twin, slot)) or writes
         changes = [Change(at, caller) for process, at, caller in nearest if process.kind == "main"]
         overlap = [_is_alike(own, option) for option in options(theirs)]
@@ -180,6 +188,21 @@ def _compare(
         differs = is_known and not all(overlap) and not _is_alike(own, theirs)
         is_sure = not any(overlap) and not any(map(_is_opaque, options(own)))
         m.emit(Difference(site, route, defined, owner, key, changes, differs, is_sure))
+
+
+def _is_an_unused_default(m: Machine, site: Site) -> bool:
+    """Whether the read is as in `rate or settings.rate`, and the caller has given a `rate`."""
+    for guard in surroundings.guards_on(m, [site]):
+        name, is_given = guard.meaning
+        if isinstance(guard.test, ir.Compare) and guard.test.right == ir.Literal(None):
+            name, is_given = (
+                surroundings.shape(guard.test.left),
+                guard.outcome == (guard.test.operator != "is"),
+            )
+        is_default = m.frame.function and m.frame.function.defaults.get(str(name)) == NONE
+        if is_default and not is_given and type(m.frame.scope.cell.get(name)) is Unknown:
+            return True
+    return False
 
 
 def _note_variation(

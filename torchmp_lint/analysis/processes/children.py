@@ -133,8 +133,8 @@ def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None])
         m.policy.skip(m, started.site, started.boundary.label, Reason.GENERATIONS, LEADING | CAUSES)
         return UNKNOWN
     outer = m.context, m.state, m.imports, m.log.unfinished
-    if started.method in ("spawn", "forkserver") and not _sends_globals(started.boundary):
-        m.imports = _reimport(m, started.boundary, started.method)
+    if started.method in ("spawn", "forkserver"):
+        m.imports = _modules_of_child(m, started)
     grad_enabled = m.context.grad_enabled if started.method == "fork" else None
     parent = m.context
     m.context = Context(
@@ -156,9 +156,24 @@ def run_in_child(m: Machine, started: Start, action: Callable[[], Value | None])
     return result
 
 
-def _sends_globals(boundary: Boundary) -> bool:
-    """dill also sends a function whole, but that function then reads the globals of the child's import."""
-    return boundary.subject is not None and boundary.subject.option("pickler") == "cloudpickle"
+def _modules_of_child(m: Machine, started: Start) -> Imports:
+    """cloudpickle sends the script's functions, and local ones, with their globals. Others go by name.
+
+    dill also sends a function whole, but that function then reads the globals of the child's import.
+    """
+    boundary = started.boundary
+    if boundary.subject is None or boundary.subject.option("pickler") != "cloudpickle":
+        return _reimport(m, boundary, started.method)
+    targets = [each for target in started.targets for each in options(target)]
+    is_by_name = all(
+        isinstance(each, Function) and (each.site.file == m.entry.file or not is_local(each))
+        for each in targets
+    )
+    if boundary.imports_main or not (targets and is_by_name and m.entry.is_program) or m.imports.parent:
+        return m.imports
+    fresh = _reimport(m, boundary, started.method)
+    fresh.modules[m.entry.file] = m.imports.modules[m.entry.file]
+    return fresh
 
 
 def _reimport(m: Machine, boundary: Boundary, started_by: str | None) -> Imports:

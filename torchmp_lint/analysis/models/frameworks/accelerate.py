@@ -21,6 +21,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     options,
 )
+from torchmp_lint.analysis.models.ranks.freezing import is_frozen
 from torchmp_lint.analysis.models.torch import collectives, wrappers
 from torchmp_lint.analysis.models.torch.modules import hand_to_framework
 from torchmp_lint.analysis.models.torch.wrapped_paths import WRAPPERS
@@ -55,7 +56,7 @@ def _prepare(m: Machine, accelerator: Instance, call: Call) -> Value:
     spelled += [""] * len(call.args)
     prepared = [
         wrappers.perhaps_wrapped(m, value, "torch.nn.DistributedDataParallel", call.site)
-        if _is_a_model(value, name)
+        if _is_a_model(value, name) and not is_frozen(m, value)
         else value
         for value, name in zip(call.args, spelled, strict=False)
     ]

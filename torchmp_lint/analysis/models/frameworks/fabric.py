@@ -6,7 +6,7 @@ from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import method
-from torchmp_lint.analysis.core.values import UNKNOWN, Instance, Value
+from torchmp_lint.analysis.core.values import CHOSEN, CPU, UNKNOWN, Instance, Value
 from torchmp_lint.analysis.models.frameworks import lightning_strategies as strategies
 from torchmp_lint.analysis.models.frameworks.accelerate import take_over
 from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of
@@ -31,6 +31,12 @@ def _wait(m: Machine, fabric: Instance, call: Call) -> Value:
 @method("fabric", "seed_everything")
 def _seed(m: Machine, fabric: Instance, call: Call) -> Value:
     return m.call(names.external(m, "lightning.seed_everything"), call.with_args(*call.args))
+
+
+@method("fabric", "init_module init_tensor")
+def _on_own_device(m: Machine, fabric: Instance, call: Call) -> Value:
+    """As a context manager, it does what `with torch.device(...)` does."""
+    return CHOSEN if strategies.may_use_gpu(fabric) else CPU
 
 
 @method("fabric", "launch")

@@ -30,7 +30,8 @@ from torchmp_lint.syntax.places import Site
 
 @method("lightning_trainer", "fit validate test predict")
 def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
-    site, hooks = call.site, trainer.option("loaders")[call.name]
+    site, stage = call.site, call.name
+    hooks = trainer.option("loaders")[stage]
 
     def run() -> Value:
         owners = [
@@ -55,7 +56,7 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
                     m.policy.each_alternative(m, paths, site)
                     break
         with only_on(m, ALL_RANKS if strategies.has_ranks(m, trainer) and m.ranks == ALL_RANKS else 0):
-            run_hooks(m, trainer, model, site)
+            run_hooks(m, trainer, model, site, stage)
         return UNKNOWN
 
     model = call.get(0, "model") or UNKNOWN

@@ -8,6 +8,7 @@ from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import find
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.readings import is_filled_by_rank
 from torchmp_lint.analysis.core.registry import attribute, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
     FALSE,
@@ -31,6 +32,13 @@ from torchmp_lint.syntax.places import Site
 TRAINER = Key("trainer")
 _MAY_WAIT = int(Effect.COLLECTIVE | Effect.RANK)
 """A hook that tests its rank may go on to a collective whose name is too common to be a sign."""
+_STAGES = {
+    "fit": ("fit", "train", "training", "validation", "sanity"),
+    "validate": ("validation",),
+    "test": ("test",),
+    "predict": ("predict",),
+}
+"""The words in the names of the hooks that each of the trainer's methods calls."""
 
 
 def unseen_trainer(m: Machine, site: Site) -> Instance:
@@ -42,10 +50,12 @@ def _callback(m: Machine, callback: Instance, call: Call) -> None:
     keep_arguments(m, callback, call)
 
 
-def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site) -> None:
+def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site, stage: str) -> None:
     """Run those hooks of the model and the callbacks that may reach a collective, or save on every rank."""
-    wanted = _MAY_WAIT | Effect.TRAINS.value * strategies.surely_has_ranks(trainer)
-    given = options(trainer.cell.get("callbacks", NONE))
+    listed = trainer.cell.get("callbacks", NONE)
+    is_on_all = strategies.surely_has_ranks(trainer) and not is_filled_by_rank(listed)
+    wanted, given = _MAY_WAIT | Effect.TRAINS.value * is_on_all, options(listed)
+    others = {word for words in _STAGES.values() for word in words} - set(_STAGES[stage])
     callbacks = join_all(
         containers.stored(each).element if isinstance(each, Container) else each for each in given
     )
@@ -53,10 +63,10 @@ def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site) -> None:
     # A hook's batch is unknown here, so each module still needs a pass of its own afterwards.
     unused = [part for module in modules for part in tree(module) if not part.notes.used]
     for owner in (*modules, *instances(callbacks, "lightning_callback")):
-        call = Call(site) if owner.is_module else Call(site, trainer, model)
-        call.open = True
+        arguments = Call.from_outside(site) if owner.is_module else Call.from_outside(site, trainer, model)
         for name in hooks_with(m, owner, wanted):
-            m.aside(partial(m.call_method, owner, name, call))
+            if others.isdisjoint(name.split("_")):
+                m.aside(partial(m.call_method, owner, name, arguments))
     for part in unused:
         part.notes.used = False
 

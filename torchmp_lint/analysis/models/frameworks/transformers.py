@@ -11,6 +11,7 @@ from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import ALL_RANKS
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import IS_FIRST_RANK
+from torchmp_lint.analysis.core.readings import is_filled_by_rank
 from torchmp_lint.analysis.core.registry import finisher, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
     FALSE,
@@ -68,7 +69,9 @@ def is_launched(trainer: Instance) -> bool:
 def run_callbacks(m: Machine, trainer: Instance, site: Site) -> None:
     """Every rank calls every hook. Only those that may save or wait for the others are run."""
     given = trainer.cell.get("callbacks", NONE)
-    for callback in instances(m.iterate(given, site).element) if given != NONE else ():
+    for callback in (
+        instances(m.iterate(given, site).element) if given != NONE and not is_filled_by_rank(given) else ()
+    ):
         for name in hooks_with(m, callback, int(Effect.TRAINS | Effect.COLLECTIVE)):
             call = Call.from_outside(site, Unknown("args"), Unknown("state"), Unknown("control"))
             m.aside(partial(m.call_method, callback, name, call))

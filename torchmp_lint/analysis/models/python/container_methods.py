@@ -140,7 +140,7 @@ def _of_sequence(m: Machine, sequence: Sequence, call: Call) -> Value:
 
 
 def _of_dictionary(m: Machine, dictionary: Dictionary, call: Call) -> Value:
-    name, site, key = call.name, call.site, call.first
+    name, site, key = call.name, call.site, containers.as_key(call.first)
     if name in ("keys", "values", "items"):
         view = m.new_sequence(site, _view(m, dictionary, call), f"dict_{name}")
         view.holder = dictionary.holder

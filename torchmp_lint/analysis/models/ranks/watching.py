@@ -39,6 +39,8 @@ class Ledger(Value):
         """Those that have had such modules. A model may be wrapped more than once."""
         self.managed: dict[Value, Instance] = {}
         """Each model that stands for a framework's wrapper around it, and that wrapper."""
+        self.frozen: dict[int, Value] = {}
+        """The models that have no weights to train, by their `id`."""
         self.bare_labels = 0
         """Those of calls that went past a wrapper."""
         self.open_wrappers = 0

@@ -9,7 +9,9 @@ from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.events import Action, Boundary, Iteration, Serving, Start
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED, FORK_SAFE
+from torchmp_lint.analysis.core.readings import peek
 from torchmp_lint.analysis.core.registry import (
     attribute,
     finisher,
@@ -30,6 +32,7 @@ from torchmp_lint.analysis.core.values import (
     Function,
     Instance,
     Mark,
+    SomeModule,
     Tensor,
     Unknown,
     Value,
@@ -80,8 +83,7 @@ def may(loader: Instance, option: str) -> bool:
 def _loader(m: Machine, loader: Instance, call: Call) -> None:
     keep_arguments(m, loader, call)
     loader.notes.ready = True
-    written = dict(call.node.keywords) if call.node else {}
-    loader.notes.chooses_workers = isinstance(written.get("num_workers"), ir.Conditional)
+    _note_choice_of_workers(m, loader, dict(call.node.keywords).get("num_workers") if call.node else None)
     if (call.open or call.extra) and "num_workers" not in loader.cell:
         m.store.write(loader, "num_workers", Unknown("num_workers"))
     if hosts := loader.option("no_workers_on"):
@@ -91,6 +93,17 @@ def _loader(m: Machine, loader: Instance, call: Call) -> None:
     rival_loaders.note_rivals(m, loader)
     if may(loader, "shuffle"):
         _measure(m, loader, call.site)
+
+
+def _note_choice_of_workers(m: Machine, loader: Instance, written: ir.Expr | None) -> None:
+    loader.notes.chooses_workers = isinstance(written, ir.Conditional)
+    asked = (peek(m, node.base) for node in walk(written) if isinstance(node, ir.Attribute))
+    datasets = options(loader.cell.get("dataset", NONE))
+    loader.notes.workers_go_by_name = any(
+        any(isinstance(each, SomeModule) for each in options(owner))
+        or (len(datasets) > 1 and options(owner) == datasets)
+        for owner in asked
+    )
 
 
 @attribute("loader", "num_workers")
