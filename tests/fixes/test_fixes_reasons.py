@@ -261,3 +261,25 @@ def test_safe_fixes_keep_what_generated_closures_print(seed, program, fix_here, 
     assert run("fork").output == before.output
     if not result.remaining.findings:
         assert run("spawn").output == before.output
+
+
+def test_a_lambda_in_a_file_that_is_loaded_by_path_is_left_alone(program, fix_here):
+    program(
+        """
+        import importlib.util
+        from launcher import in_child
+
+        if __name__ == "__main__":
+            spec = importlib.util.spec_from_file_location("options", "configs/base.py")
+            options = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(options)
+            in_child(options.scale, 2)
+        # file: configs/base.py
+        scale = lambda x: x / 255
+        """
+    )
+    result = fix_here(unsafe=True)
+    assert not result.changes
+    [finding] = result.remaining.findings
+    assert "loaded from its path" in finding.fix_reason
+    assert "imported in the usual way" in finding.help

@@ -21,7 +21,7 @@ from torchmp_lint.analysis.core.work import Detail, History
 from torchmp_lint.analysis.policy import CODE, DISTINCT, LOADER_RUNS, Policy, keeps_objects
 from torchmp_lint.knowledge.effects import BOUNDARY, CAUSES, LEADING, PROCESS_STATE, Effect
 from torchmp_lint.project.entries import Candidate
-from torchmp_lint.project.plan import DATASETS, MODELS
+from torchmp_lint.project.plan import DATASETS, MODELS, STREAMS
 from torchmp_lint.syntax.index import Feature
 from torchmp_lint.syntax.places import DefId, Site
 
@@ -166,7 +166,8 @@ class Budgeted(Policy):
         return total < _CONFIGURED_CALLS or is_cheap
 
     def candidates_to_try(self, m: Machine, datasets: list[DefId]) -> list[DefId]:
-        return [each for each in datasets if m.code.effects(*each) & _HELD_BY_A_DATASET]
+        streams = set(m.code.listed(STREAMS))  # each worker may repeat one, whatever it holds
+        return [each for each in datasets if m.code.effects(*each) & _HELD_BY_A_DATASET or each in streams]
 
     def runs_loader_again(self, m: Machine, runs: int, *, is_touched: bool) -> bool:
         return runs < LOADER_RUNS and (is_touched or m.work.total <= _SMALL_RUN)

@@ -223,6 +223,9 @@ class Program:
     def import_seeds(self) -> bool:
         return self._machine.interpreters.import_seeds
 
+    def is_loaded_by_path(self, file: str) -> bool:
+        return file in self._machine.interpreters.loaded_by_path
+
     def is_set_by_a_child(self, read: Difference) -> bool:
         """Whether children write what they read here, as they do a memo or what an initializer hands over."""
         writes = self._machine.interpreters.writes

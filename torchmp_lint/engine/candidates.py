@@ -39,7 +39,8 @@ def candidate_hazards(trials: Iterable[Trial]) -> Iterator[tuple[Rule, Hazard]]:
         name = dataset.cls.qualname if dataset.cls else ""
         for rule in all_rules():
             for hazard in rule.check(program):
-                if hazard.method and any(note.site == loader for note in hazard.notes):
+                is_wanted = hazard.method or rule.profile.follows_from_the_class
+                if is_wanted and any(note.site == loader for note in hazard.notes):
                     message = f"{hazard.message}, if the loader's unknown dataset is a `{name}`"
                     unless = program.loaded_fact(dataset)
                     hints = {**hazard.hints, "is_candidate": ("yes",)}

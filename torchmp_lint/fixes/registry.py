@@ -18,6 +18,9 @@ def candidates(finding: Finding, draft: Draft, refusals: list[str]) -> Iterator[
     """Adds to `refusals` why each repair that suits the code declined it."""
     from torchmp_lint.fixes.edits import Declined, Unsuited
 
+    if obstacle := finding.hints.get("obstacle"):
+        refusals.append(obstacle[0])
+        return
     for name in load_rule(finding.code).profile.fixes:
         try:
             yield from importlib.import_module(f"torchmp_lint.fixes.repairs.{name}").repairs(finding, draft)

@@ -15,6 +15,8 @@ HEADER = "@"
 
 # The keys of the lists of what can be reached by name. The functions below make the others.
 MODULES, DATASETS = "modules", "datasets"
+STREAMS = "streams"
+"""The datasets that have an `__iter__` of their own."""
 MODELS = "models"
 """Modules of torch's, and functions that make them, which lead to no boundary."""
 LAZY_CONFIGS = "lazy configs"

@@ -104,6 +104,8 @@ class Registries:
             and any(isinstance(b, DefId) and suggests("dataset", b.chunk) for b in symbols.lineage(cls))
         ):
             yield plan.DATASETS
+            if "__iter__" in map(own_name, definition.children):
+                yield plan.STREAMS
 
     def _library_kinds(self, cls: DefId) -> set[str]:
         """The kinds of the known library classes that it derives from."""

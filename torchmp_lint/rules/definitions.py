@@ -58,7 +58,15 @@ def _behind_wrappers(program: Program, value: Value) -> Value | None:
     return None if value.by_value else value
 
 
-def notebook_help(program: Program, definition: Function | Class) -> str:
-    """In a notebook, moving a definition to module level does not let a spawned child find it."""
+def moving_help(program: Program, definition: Function | Class) -> str:
+    """In these files, moving a definition to module level does not let a spawned child find it."""
+    if program.is_loaded_by_path(definition.site.file):
+        return "define it at the top level of a module that is imported in the usual way, and import it here"
     is_in_cell = program.is_notebook and definition.site.file == program.entry_file
     return "define it in a `.py` file beside the notebook, and import it from there" if is_in_cell else ""
+
+
+def obstacles(program: Program, definition: Function | Class) -> dict[str, tuple[str, ...]]:
+    if program.is_loaded_by_path(definition.site.file):
+        return {"obstacle": ("this file is loaded from its path, so pickle may not find it by name",)}
+    return {}

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.definitions import burdens, nameless, notebook_help
+from torchmp_lint.rules.definitions import burdens, moving_help, nameless, obstacles
 from torchmp_lint.rules.hazard import Hazard, if_sent, method_of, send_notes, when
 
 SYMPTOM = (
@@ -35,7 +35,8 @@ def check(program: Program) -> Iterator[Hazard]:
                 f"this lambda is pickled {when(send)}",
                 send_notes(send, parcel.route, parcel.slot),
                 method_of(send),
-                help=notebook_help(program, function),
+                help=moving_help(program, function),
+                hints=obstacles(program, function),
                 marks=burdens(program, function.site),
                 error=f"Can't pickle local object '{name}'"
                 if "<locals>" in name

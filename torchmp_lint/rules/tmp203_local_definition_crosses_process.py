@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from torchmp_lint.analysis.core.values import Bound, Class, Function, Instance, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.definitions import burdens, nameless, notebook_help
+from torchmp_lint.rules.definitions import burdens, moving_help, nameless, obstacles
 from torchmp_lint.rules.hazard import Hazard, if_sent, method_of, send_notes, when
 
 SYMPTOM = "AttributeError: Can't pickle local object 'main.<locals>.collate'"
@@ -41,8 +41,9 @@ def check(program: Program) -> Iterator[Hazard]:
                 f"pickled {when(send)}",
                 send_notes(send, parcel.route, parcel.slot),
                 method_of(send),
-                help=notebook_help(program, definition) or _repair(program, definition),
+                help=moving_help(program, definition) or _repair(program, definition),
                 error=f"Can't pickle local object '{definition.qualname}'",
+                hints=obstacles(program, definition),
                 marks=burdens(program, definition.site),
             )
             yield if_sent(hazard, parcel)

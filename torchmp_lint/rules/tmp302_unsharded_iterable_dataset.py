@@ -32,7 +32,7 @@ REPAIR = (
     "in `__iter__`, keep only this worker's share, as in `islice(items, info.id, None, info.num_workers)`"
     " with `info = get_worker_info()`"
 )
-PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True)
+PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True, follows_from_the_class=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:

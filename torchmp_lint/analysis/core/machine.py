@@ -209,6 +209,8 @@ class Interpreters:
     """Where the parent first set each global, by file and name."""
     deferred_sites: dict[tuple[str, str], int] = field(default_factory=dict)
     """The same for globals whose values are put off, as places in the file's top level."""
+    loaded_by_path: set[str] = field(default_factory=set)
+    """The files that the program loads as modules from their paths, under names that a child may not find."""
     import_seeds: bool = False
     """Whether a child's import seeds any generator."""
     twins: dict[Heap, tuple[Heap, str, Site]] = field(default_factory=dict)

@@ -33,8 +33,6 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         statement
     ):
         raise Declined("the call is not a statement of its own")
-    if obstacle := finding.hints.get("obstacle"):
-        raise Declined(obstacle[0])
     _require_no_effects(module, call, draft)
 
     dist, edits = reference(module, "torch.distributed", call)

@@ -147,10 +147,12 @@ def _module_at(m: Machine, path: Value) -> Value:
     files = [each.file for each in by_name.in_sight(m, plan.MODULES) if each.file != m.entry.file]
     ending = posixpath.normpath(text_ends(path)[1].replace("\\", "/")).lstrip("./")
     if named := [file for file in files if f"/{file}".endswith(f"/{ending}")]:
+        m.interpreters.loaded_by_path.update(named)
         return by_name.module_in(m, named[0]) if len(named) == 1 else SomeModule(tuple(named))
     if isinstance(constant(path), str):
         return UNKNOWN
     configs = tuple(file for file in files if any(suggests("config", part) for part in file.split("/")[:-1]))
+    m.interpreters.loaded_by_path.update(configs)
     return join_all([SomeModule(None), SomeModule(configs)]) if configs else SomeModule(None)
 
 
