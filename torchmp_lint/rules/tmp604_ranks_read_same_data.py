@@ -6,7 +6,8 @@ gradient. Eight GPUs then do the work of one.
 
 It is a warning if only some paths set the seed, or if a framework is left to choose the number of ranks. It
 is not reported when the rank takes any part in choosing the data or a seed, when an unseeded generator is
-drawn from, when a framework prepares the loader, or when the dataset is unknown.
+drawn from, when a framework prepares the loader, or when the dataset is unknown. Batches that are drawn
+by hand, without a loader, are not looked at.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 from torchmp_lint.analysis.core import hooks, loaded
 from torchmp_lint.analysis.core.events import ALL_RANKS, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.readings import peek
 from torchmp_lint.analysis.core.registry import INITIALISERS
 from torchmp_lint.analysis.core.surroundings import names_in
 from torchmp_lint.analysis.core.values import (
@@ -65,7 +66,7 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         return composed
     if call.name == "register":
         managers.note_registration(m, call)
-    elif call.name == "set_epoch":
+    elif call.name == "set_epoch" and not _is_on_a_dataset(m, call):
         m.signal(call.site, Action.SET_EPOCH)
     elif (
         call.name in ("get", "recv", "wait", "join")
@@ -121,6 +122,17 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
     if call.name == "keys" and isinstance(callee, Unknown) and not (call.values or _is_on_a_table(call)):
         return loaded.view(m, call, Unknown(traits=traits & INHERITED))
     return Unknown(traits=traits, additions=_kept_code(m, callee, call))
+
+
+def _is_on_a_dataset(m: Machine, call: Call) -> bool:
+    """Some datasets are told the epoch too, which does nothing for the sampler."""
+    receiver = peek(m, call.before_dot) if call.before_dot else NONE
+    return all(
+        each.kind == "dataset"
+        if isinstance(each, Instance)
+        else suggests("dataset", getattr(each, "hint", ""))
+        for each in options(receiver)
+    )
 
 
 def _is_on_a_table(call: Call) -> bool:
