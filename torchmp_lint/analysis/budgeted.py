@@ -44,9 +44,7 @@ _RUNS = 8
 _REPEATS = 3
 _PATIENCE = 4  # multiplies both for a call that may matter
 _DEPTH = 1_500
-_JOINS = (
-    1_000_000  # over all its runs. A builder that rewrites each of many configs costs far more than a call
-)
+_JOINS = 100_000  # over all its runs. A builder that rewrites many configs costs far more than a call
 
 _EAGER_MODULES = 120
 _REGISTRATIONS = 150  # later ones wait until their name or their registry is read

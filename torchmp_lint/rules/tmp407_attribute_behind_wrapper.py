@@ -10,7 +10,7 @@ A `.module` is an error where one GPU or one process leaves the model bare. It i
 other option or a machine without CUDA does, or the model's class is unknown. Nothing is reported under a test
 that may tell the two apart (`isinstance`, `hasattr`, the condition that wrapped the model, or one that speaks
 of GPUs or of distributed training), for a wrapper class with `__getattr__`, or for a name that was set on the
-wrapper.
+wrapper. Nor is a `.module` that a run without ranks never gets to, since it fails before with TMP609.
 """
 
 from __future__ import annotations
@@ -18,9 +18,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Action, CudaUse, WrongSide
+from torchmp_lint.analysis.core.rank_events import MissingGroup
 from torchmp_lint.analysis.core.values import UNKNOWN, Const, Instance, instances
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
+from torchmp_lint.rules.group_paths import is_met, joinings_of
+from torchmp_lint.rules.guards import guards_of, side_of
 from torchmp_lint.rules.hazard import Hazard, Note
 
 SYMPTOM = "AttributeError: 'DataParallel' object has no attribute 'generate'"
@@ -37,8 +40,23 @@ def check(program: Program) -> Iterator[Hazard]:
     for use in program.events(WrongSide):
         if use.wrapper and use.name != "module":
             yield _behind(program, use, use.wrapper)
-        elif not (program.fell_back_to_cpu and program.events(CudaUse)):  # such a run fails anyway
+        elif not _has_failed_before(program, use):
             yield _bare(use, on_cpu_only=program.fell_back_to_cpu)
+
+
+def _has_failed_before(program: Program, use: WrongSide) -> bool:
+    """Whether a run with the bare model has ended earlier, for want of CUDA or of a process group."""
+    if program.fell_back_to_cpu:
+        return bool(program.events(CudaUse))
+    is_for_ranks = use.wrapper and use.wrapper.kind == "ddp" and not use.wrapper.notes.is_frameworks
+    needs = program.events(MissingGroup, use.process) if is_for_ranks else []
+    joinings = joinings_of(program) if needs else {}
+    return bool(joinings) and any(
+        need.order < use.order
+        and all(side_of(each.decision, use) == each.side for each in guards_of(program, need))
+        and is_met(program, need, joinings)
+        for need in needs
+    )
 
 
 def _behind(program: Program, use: WrongSide, wrapper: Instance) -> Hazard:

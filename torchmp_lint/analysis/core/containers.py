@@ -395,6 +395,7 @@ def _any_table(m: Machine, target: Dictionary, tables: list[Dictionary], site: S
     for key, values in gathered.items():
         if len(values) < len(tables) and key in target.cell:
             values.append(target.cell[key])
+    m.store.joins += sum(map(len, gathered.values()))
     merged = m.new_dictionary(site, {key: join_all(_distinct(values)) for key, values in gathered.items()})
     others = [each for table in tables if isinstance(each := table.cell.get(OTHERS), Items)]
     if others:

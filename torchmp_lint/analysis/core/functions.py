@@ -104,11 +104,13 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         # Blocks of one class differ in their weights, not in what they do. A child's may be elsewhere.
         memo = function, context.process
     work = m.work
+    # What a recursive function has merged so far is booked only when its call returns.
+    unbooked = m.store.joins if m.frame.function is function else 0
     history = History(
         work.runs.get(setting, 0),
         work.runs.get((setting, memo), 0),
         work.active.get(function, 0),
-        work.joins.get(function, 0),
+        work.joins.get(function.site, 0) + unbooked,
     )
     is_free = m.policy.is_free(function, call, history)
     allowance = work.allowance if is_free else m.policy.follow(m, function, call, history)
@@ -147,11 +149,12 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         and not (context.forward or context.serving)
     ):
         m.context = m.context._replace(forward=Pass(receiver, m.store.tick()))  # called by name
-    questions, joins = m.host.platform_questions, m.store.joins
+    questions, callers_joins, m.store.joins = m.host.platform_questions, m.store.joins, 0
     with only_on(m, function.only_on) if function.only_on else _EVERYWHERE:
         result = run_frame(m, frame, function.node.body, call.site)
     m.context, work.active[function], work.allowance = context, history.active, outer_allowance
-    work.joins[function] = history.joins + m.store.joins - joins
+    work.joins[function.site] = work.joins.get(function.site, 0) + m.store.joins
+    m.store.joins = callers_joins
     if function.is_generator:
         result = some_of(frame.yielded).element
     elif frame.raises and not function.owner and _is_straight(function.node.body):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from torchmp_lint.analysis.core.values import Heap, Scope, Value, join
+from torchmp_lint.analysis.core.values import Heap, Scope, Union, Value, join
 
 Changes = dict[tuple[Heap, Hashable], Value]
 
@@ -22,7 +22,7 @@ class Store:
         """When the innermost open branch began. Younger objects belong to that branch alone."""
         self.trail: list[tuple[Heap, Hashable, Value | None]] = []
         self.joins = 0
-        """How many places have been merged after branches, as a measure of work."""
+        """How many values the running call's own code has merged after branches, as a measure of work."""
 
     def tick(self) -> int:
         self.clock += 1
@@ -79,7 +79,6 @@ class Store:
         if not any(paths):
             return written
         places = {place: None for changes in paths for place in changes}
-        self.joins += len(places)
         for target, key in places:
             merged = None
             for changes in paths:
@@ -87,6 +86,7 @@ class Store:
                 if value is not None:
                     merged = value if merged is None else join(merged, value)
             if merged is not None:
+                self.joins += len(merged.options) if type(merged) is Union else 1
                 self.write(target, key, merged)
                 written.append(merged)
         return written

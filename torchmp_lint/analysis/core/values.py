@@ -150,6 +150,8 @@ class Union(Value):
     """Those of all its options, once `traits_of` has been asked."""
     may_go_by_rank: bool = field(default=False, init=False, compare=False)
     """Whether a condition that may be about ranks has had a part in choosing among them."""
+    hashed: dict[Value, None] | None = field(default=None, init=False, compare=False)
+    """The options of a large union as keys. Copying these does not hash them again."""
 
     @property
     def trace(self) -> Trace | None:  # type: ignore[override]
@@ -604,17 +606,18 @@ def join_all(values: Iterable[Value]) -> Value:
     for value in given:
         if type(value) is Union:
             may_go_by_rank |= value.may_go_by_rank
-            for option in value.options:
-                merged[option] = None
+            merged.update(value.hashed or dict.fromkeys(value.options))
         else:
             merged[value] = None
-    if len(merged) > _MAX_CONSTANTS:
-        merged = _thinned(merged)
-    if len(merged) > _MAX_OPTIONS:
-        merged = _bounded(merged)
+    first = given[0] if given else None
+    if type(first) is Union and first.hashed and len(merged) == len(first.hashed):
+        merged = first.hashed  # the others add nothing, and this has been cut down already
+    else:
+        merged = _thinned(merged) if len(merged) > _MAX_CONSTANTS else merged
+        merged = _bounded(merged) if len(merged) > _MAX_OPTIONS else merged
     if len(merged) > 1:
         union = Union(tuple(merged))
-        union.may_go_by_rank = may_go_by_rank
+        union.may_go_by_rank, union.hashed = may_go_by_rank, merged if len(merged) > _MAX_CONSTANTS else None
         return union
     return next(iter(merged), UNKNOWN)
 

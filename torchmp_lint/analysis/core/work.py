@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from torchmp_lint.analysis.core.events import Skip
 from torchmp_lint.analysis.core.values import Function, Value
+from torchmp_lint.syntax.places import Site
 
 
 @dataclass
@@ -29,8 +30,8 @@ class Work:
     """The libraries' registries that are building a member."""
     runs: dict[Hashable, int] = field(default_factory=dict)
     active: dict[Function, int] = field(default_factory=dict)
-    joins: dict[Function, int] = field(default_factory=dict)
-    """How many places each function's calls have merged after branches, in all."""
+    joins: dict[Site, int] = field(default_factory=dict)
+    """How many values each function's own code has merged after branches, in all."""
     results: dict[Hashable, Value] = field(default_factory=dict)
     """The latest result of each call, which stands in for a repeat that is skipped."""
     skips: dict[Hashable, Skip] = field(default_factory=dict)
