@@ -3,6 +3,8 @@
 import pytest
 
 from torchmp_lint import Settings, check
+from torchmp_lint.analysis import budgeted
+from torchmp_lint.analysis.core.events import Reason
 from torchmp_lint.analysis.runner import Runner
 
 FORKS = """\
@@ -210,3 +212,29 @@ if __name__ == "__main__":
 """
     project({"main.py": main, "work.py": many_calls(150)})
     assert places("--no-cache") == []
+
+
+@pytest.mark.parametrize(("limit", "skipped"), [(20, ["merge.<locals>.walk"]), (100_000, [])])
+def test_only_the_function_that_merges_much_is_cut_short(project, monkeypatch, limit, skipped):
+    """Each call makes `walk` anew, and its callers merge nothing themselves."""
+    main = """\
+from torch.utils.data import DataLoader
+def merge(table, flag):
+    def walk():
+        for key in (1, 2, 3):
+            if flag:
+                table["a"] = table["b"] = table["c"] = table["d"] = table["e"] = [key]
+    walk()
+def load(flag):
+    merge({"a": 0, "b": 0, "c": 0, "d": 0, "e": 0}, flag)
+if __name__ == "__main__":
+    for flag in (input(), input("?"), open("x").read()):
+        load(flag)
+    DataLoader([1], num_workers=2)
+"""
+    monkeypatch.setattr(budgeted, "_JOINS", limit)
+    machines, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *given: machines.append(run(*given)) or machines[-1])
+    check([project({"main.py": main})], Settings(cache=False, jobs=1))
+    skips = machines[0].work.skips.values()
+    assert [each.subject for each in skips if each.reason is Reason.BUDGET] == skipped
