@@ -54,7 +54,8 @@ def libraries_page(knowledge: Knowledge) -> str:
 
 
 def _is_standard(library: str) -> bool:
-    return library in sys.stdlib_module_names or library == "tomllib"  # so that 3.10 writes the same page
+    # Not every Python has these two, and each must write the same page.
+    return library in sys.stdlib_module_names or library in ("tomllib", "imp")
 
 
 def _role(fact: Fact) -> str:
