@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
-from torchmp_lint.analysis.core.containers import stored
+from torchmp_lint.analysis.core.containers import spread_out
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Boundary, Reason, Skip
 from torchmp_lint.analysis.core.values import (
@@ -245,10 +245,8 @@ class Exhaustive(Policy):
 
 def keeps_objects(function: Function, call: Call) -> bool:
     """Whether a constructor is handed objects or code, as one that composes transforms is."""
-    given = (option for value in call.values[1:] for option in options(value))
-    held = (stored(each).element if isinstance(each, Sequence) else each for each in given)
     return function.name == "__init__" and any(
         isinstance(option, (Function, Bound)) or (isinstance(option, Instance) and not option.is_module)
-        for value in held
-        for option in options(value)
+        for value in call.values[1:]
+        for option in options(spread_out(value, Sequence))
     )

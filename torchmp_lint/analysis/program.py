@@ -272,12 +272,12 @@ class Program:
 
     def has_run(self, instance: Instance, method: str) -> bool:
         """Whether the project's own method of that name has run, on this object or another."""
-        found = definitions.find(instance.cls, method) if instance.cls else None
+        found = _own_method(instance, method)
         return isinstance(found, Function) and found.site.definition in self._machine.log.executed
 
     def may_do(self, instance: Instance, effect: int, method: str) -> bool:
         """Whether the project's own method of that name has an effect. The run need not have called it."""
-        found = definitions.find(instance.cls, method) if instance.cls else None
+        found = _own_method(instance, method)
         return bool(found and self._machine.policy.effects_of(self._machine, found) & effect)
 
     def is_resolved(self, callback: Value | None) -> bool:
@@ -314,6 +314,10 @@ class Program:
         if self.has_ranks and not self.replicated:
             facts.update(self.per_rank_fact(each) for each in made if each.is_module and each.cls)
         return facts
+
+
+def _own_method(instance: Instance, name: str) -> Value | None:
+    return definitions.find(instance.cls, name) if instance.cls else None
 
 
 def _about_class(fact: str, instance: Instance) -> str:

@@ -14,6 +14,7 @@ TMP205.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache, partial
 
 from torchmp_lint.analysis.core.events import Difference, MissingName, Reason, Start
 from torchmp_lint.analysis.core.values import HASH_ORDER, OF_THE_MOMENT, RANDOM, instances
@@ -39,11 +40,12 @@ def check(program: Program) -> Iterator[Hazard]:
     if any(start.seen for start in program.reimported(Start)):
         return  # no child gets past its import, which is TMP201
     missing = {event.name for event in program.events(MissingName)}
+    restores_state = cache(partial(_may_restore_state, program))
     for read in program.events(Difference):
         start = read.process.start
         if start is None or read.route in missing or suggests("logger", read.route):
             continue
-        if program.is_set_by_a_child(read) or _may_have_been_set(program, read):
+        if program.is_set_by_a_child(read) or restores_state(start) or _follows_a_skip(program, read):
             continue
         method = _spawning_method(read)
         notes = [boundary_note(start.boundary), Note(read.site, "the child reads its own here")]
@@ -79,11 +81,15 @@ def _spawning_method(read: Difference) -> str:
     return start.method if start else "spawn"
 
 
-def _may_have_been_set(program: Program, read: Difference) -> bool:
+def _may_restore_state(program: Program, start: Start) -> bool:
+    """Whether unpickling what the child is sent may give it the parent's values."""
+    sent = (each for parcel in start.held for each in instances(parcel.value))
+    return any(program.may_do(each, Effect.REGISTERS, "__setstate__") for each in sent)
+
+
+def _follows_a_skip(program: Program, read: Difference) -> bool:
     """Whether code that was not run may have given the child the parent's value before the read."""
-    start = read.process.start
-    sent = (each for parcel in (start.held if start else ()) for each in instances(parcel.value))
-    return any(program.may_do(each, Effect.REGISTERS, "__setstate__") for each in sent) or any(
+    return any(
         skip.process.start and skip.order < read.order and skip.reason in (Reason.BUDGET, Reason.OFTEN)
         for skip in program.skips
     )

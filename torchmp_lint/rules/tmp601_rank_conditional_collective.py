@@ -102,7 +102,7 @@ def _meets_next_step(evaluation: Collective, collectives: list[Collective]) -> b
 
     It only broadcasts buffers. The other ranks do so in their next step, and this rank then leaves that out.
     """
-    if evaluation.name != DDP_PASS or evaluation.context.grad_enabled is not False:
+    if not evaluation.only_evaluates:
         return False
     shared = [each for each in collectives if each.ranks == ALL_RANKS and each.context.loops]
     around = evaluation.context.loops

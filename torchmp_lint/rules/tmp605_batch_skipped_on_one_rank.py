@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from torchmp_lint.analysis.core.events import ALL_RANKS, DDP_PASS, Collective, Event
+from torchmp_lint.analysis.core.events import ALL_RANKS, Collective, Event
 from torchmp_lint.analysis.core.rank_events import (
     OWN_DATA,
     Batches,
@@ -67,7 +67,7 @@ def check(program: Program) -> Iterator[Hazard]:
         own |= sum({each.label for each in program.events(Batches, process) if each.compares is Order.OWN})
         wrapped = sum({each.label for each in passes if each.wrapper and not each.bare})
         exchanges = [_Exchange(use, "`backward`") for use in backwards(program) if use.traits & wrapped]
-        waits = (each for each in program.events(Collective, process) if not _only_evaluates(each))
+        waits = (each for each in program.events(Collective, process) if not each.only_evaluates)
         exchanges += [_Exchange(each, spelled(each)) for each in waits]
         exchanges = [each for each in exchanges if each.event.process is process and each.event.ranks]
         exchanges.sort(key=lambda each: each.event.order)
@@ -79,11 +79,6 @@ def check(program: Program) -> Iterator[Hazard]:
             elif _guards_a_pass(decision, passes):
                 yield from _skipped_by_handler(program, decision, exchanges)
                 yield from _swallowed(program, decision, exchanges)
-
-
-def _only_evaluates(collective: Collective) -> bool:
-    """Of a series of passes without gradients, only the first broadcasts buffers, whichever batch it gets."""
-    return collective.name == DDP_PASS and collective.context.grad_enabled is False
 
 
 def _returns_no_loss(program: Program, step: ManagedStep) -> Iterator[Hazard]:

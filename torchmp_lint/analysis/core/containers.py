@@ -85,6 +85,11 @@ def stored(container: Container) -> Items:
     return items if isinstance(items, Items) else EMPTY
 
 
+def spread_out(value: Value, kind: type[Container] = Container) -> Value:
+    """For an argument that is one thing or a container of them, what each of those may be."""
+    return join_all(stored(each).element if isinstance(each, kind) else each for each in options(value))
+
+
 def order_of(source: Value) -> int:
     """`HASH_ORDER` or `RANDOM`, if that decides in which order its items come."""
     if not isinstance(source, Container):

@@ -442,6 +442,11 @@ class Collective(Event):
     waits_in_backward: bool = False
     """Whether it is a pass that broadcasts nothing itself, so that only its `backward` waits."""
 
+    @property
+    def only_evaluates(self) -> bool:
+        """Whether it is a pass without gradients. Of a series of those, only the first broadcasts buffers."""
+        return self.name == DDP_PASS and self.context.grad_enabled is False
+
 
 @dataclass(eq=False)
 class Departure(Event):

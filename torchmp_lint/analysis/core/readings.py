@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core import names
-from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.rank_events import COLLATED, Reading
 from torchmp_lint.analysis.core.values import (
     AGREED,
@@ -75,6 +75,11 @@ def peek(m: Machine, node: ir.Expr) -> Value:
     key = node.name if isinstance(node, ir.Attribute) else getattr(node.key, "value", None)
     holder = peek(m, node.base)
     return one_for_each(holder, (_member(base, key) for base in options(holder)))
+
+
+def receiver_of(m: Machine, call: Call) -> Value:
+    """The object before the dot, which a call of a method that is not known has lost."""
+    return peek(m, call.before_dot) if call.before_dot else UNKNOWN
 
 
 def _member(base: Value, key: object) -> Value:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torchmp_lint.analysis.core.codebase import Codebase
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.nodes import walk
+from torchmp_lint.analysis.core.nodes import targets_in, walk
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import CONFIG, NOWHERE, Site
 
@@ -89,9 +89,9 @@ def within(site: Site, around: Nesting) -> Iterator[Guard]:
 
 def _name_that_picks(callee: ir.Expr) -> ir.Expr | None:
     """`getattr(solver, args.mode)()` decides by the mode as an `if` would."""
-    is_getattr = isinstance(callee, ir.Call) and shape(callee.callee) == "getattr" and len(callee.args) > 1
-    name = callee.args[1] if isinstance(callee, ir.Call) and is_getattr else None
-    return None if isinstance(name, ir.Literal) else name
+    if isinstance(callee, ir.Call) and shape(callee.callee) == "getattr" and len(callee.args) > 1:
+        return None if isinstance(callee.args[1], ir.Literal) else callee.args[1]
+    return None
 
 
 def are_alternatives(m: Machine, first: Site, second: Site, *, in_one_pass: bool) -> bool:
@@ -109,7 +109,7 @@ def exclude_each_other(m: Machine, first: Site, second: Site) -> bool:
     """Whether two places of one function ask opposite things of a setting that it never assigns."""
     if first[:2] != second[:2]:
         return False
-    assigned = {shape(each) for node in walk(m.code.block(*first[:2])) for each in _targets(node)}
+    assigned = m.code.memoised(_assigned_in, m.code, first.file, first.chunk)
 
     def demands(site: Site) -> set[tuple[object, bool]]:
         # An earlier jump is among the guards of what follows it, and would exclude every later place.
@@ -123,10 +123,8 @@ def exclude_each_other(m: Machine, first: Site, second: Site) -> bool:
     return not demands(first).isdisjoint((name, not outcome) for name, outcome in demands(second))
 
 
-def _targets(node: object) -> tuple[ir.Expr, ...]:
-    if isinstance(node, ir.Assign):
-        return tuple(part for each in node.targets for part in getattr(each, "items", (each,)))
-    return (node.target,) if isinstance(node, (ir.Update, ir.For, ir.Walrus)) else ()
+def _assigned_in(code: Codebase, file: str, chunk: str) -> set[object]:
+    return set(map(shape, targets_in(code.block(file, chunk))))
 
 
 def _conjuncts(test: ir.Expr, outcome: bool) -> Iterator[tuple[object, bool]]:

@@ -192,14 +192,15 @@ def _compare(
 
 def _is_an_unused_default(m: Machine, site: Site) -> bool:
     """Whether the read is as in `rate or settings.rate`, and the caller has given a `rate`."""
-    for guard in surroundings.guards_on(m, [site]):
+    defaults = m.frame.function.defaults if m.frame.function else {}
+    for guard in surroundings.guards_on(m, [site]) if NONE in defaults.values() else ():
         name, is_given = guard.meaning
         if isinstance(guard.test, ir.Compare) and guard.test.right == ir.Literal(None):
             name, is_given = (
                 surroundings.shape(guard.test.left),
                 guard.outcome == (guard.test.operator != "is"),
             )
-        is_default = m.frame.function and m.frame.function.defaults.get(str(name)) == NONE
+        is_default = defaults.get(str(name)) == NONE
         if is_default and not is_given and type(m.frame.scope.cell.get(name)) is Unknown:
             return True
     return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from torchmp_lint.analysis.core import names
-from torchmp_lint.analysis.core.containers import stored
+from torchmp_lint.analysis.core.containers import spread_out
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
@@ -20,7 +20,6 @@ from torchmp_lint.analysis.core.values import (
     Value,
     instances,
     join_all,
-    options,
 )
 from torchmp_lint.analysis.models.configs import building, trees
 from torchmp_lint.analysis.models.frameworks import registries
@@ -78,8 +77,7 @@ def _build_older_dataloader(m: Machine, fact: Fact, call: Call) -> Value:
 @function("mmcv_training")
 def _train(m: Machine, fact: Fact, call: Call) -> Value:
     """It is given one dataset or a list of them, and builds a loader for each."""
-    given = options(call.named(fact).get("dataset", UNKNOWN))
-    dataset = join_all(stored(each).element if isinstance(each, Sequence) else each for each in given)
+    dataset = spread_out(call.named(fact).get("dataset", UNKNOWN), Sequence)
     arguments = Call(call.site, keywords={"dataset": dataset})
     loaders.consume(m, _build_older_dataloader(m, fact, arguments), call.site)
     return NONE

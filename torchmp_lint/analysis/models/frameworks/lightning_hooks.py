@@ -6,26 +6,23 @@ from functools import partial
 
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.constants import truth
-from torchmp_lint.analysis.core.definitions import find
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.readings import is_filled_by_rank
 from torchmp_lint.analysis.core.registry import attribute, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
     FALSE,
     NONE,
-    Container,
     Instance,
     Key,
     Method,
     Unknown,
     Value,
     instances,
-    join_all,
-    options,
 )
 from torchmp_lint.analysis.models.frameworks import lightning_strategies as strategies
-from torchmp_lint.analysis.models.torch.modules import tree
-from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.analysis.models.frameworks.trainer_hooks import hooks_with
+from torchmp_lint.analysis.models.torch.modules import keeping_unused
+from torchmp_lint.knowledge import Fact
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.syntax.places import Site
 
@@ -39,6 +36,7 @@ _STAGES = {
     "predict": ("predict",),
 }
 """The words in the names of the hooks that each of the trainer's methods calls."""
+_STAGE_WORDS = frozenset(word for words in _STAGES.values() for word in words)
 
 
 def unseen_trainer(m: Machine, site: Site) -> Instance:
@@ -54,33 +52,17 @@ def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site, stage: st
     """Run those hooks of the model and the callbacks that may reach a collective, or save on every rank."""
     listed = trainer.cell.get("callbacks", NONE)
     is_on_all = strategies.surely_has_ranks(trainer) and not is_filled_by_rank(listed)
-    wanted, given = _MAY_WAIT | Effect.TRAINS.value * is_on_all, options(listed)
-    others = {word for words in _STAGES.values() for word in words} - set(_STAGES[stage])
-    callbacks = join_all(
-        containers.stored(each).element if isinstance(each, Container) else each for each in given
-    )
+    wanted = _MAY_WAIT | Effect.TRAINS.value * is_on_all
+    others = _STAGE_WORDS.difference(_STAGES[stage])
     modules = instances(model, "module")
-    # A hook's batch is unknown here, so each module still needs a pass of its own afterwards.
-    unused = [part for module in modules for part in tree(module) if not part.notes.used]
-    for owner in (*modules, *instances(callbacks, "lightning_callback")):
-        arguments = Call.from_outside(site) if owner.is_module else Call.from_outside(site, trainer, model)
-        for name in hooks_with(m, owner, wanted):
-            if others.isdisjoint(name.split("_")):
-                m.aside(partial(m.call_method, owner, name, arguments))
-    for part in unused:
-        part.notes.used = False
-
-
-def hooks_with(m: Machine, owner: Instance, effects: int) -> list[str]:
-    cls = owner.cls
-    if cls is None:
-        return []
-    names = dict.fromkeys(name for base in cls.order for name in base.cell if isinstance(name, str))
-    return [
-        name
-        for name in names
-        if suggests("lightning_hook", name) and m.policy.effects_of(m, find(cls, name) or NONE) & effects
-    ]
+    with keeping_unused(modules):
+        for owner in (*modules, *instances(containers.spread_out(listed), "lightning_callback")):
+            arguments = (
+                Call.from_outside(site) if owner.is_module else Call.from_outside(site, trainer, model)
+            )
+            for name in hooks_with(m, owner, wanted):
+                if others.isdisjoint(name.split("_")):
+                    m.aside(partial(m.call_method, owner, name, arguments))
 
 
 @attribute("module data_module", "trainer")

@@ -25,7 +25,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     integer,
 )
-from torchmp_lint.analysis.models.frameworks.lightning_hooks import hooks_with
+from torchmp_lint.analysis.models.frameworks.trainer_hooks import hooks_with
 from torchmp_lint.analysis.models.torch import collectives, loaders, wrappers
 from torchmp_lint.analysis.models.torch.modules import hand_to_framework
 from torchmp_lint.knowledge.effects import Effect
@@ -69,9 +69,9 @@ def is_launched(trainer: Instance) -> bool:
 def run_callbacks(m: Machine, trainer: Instance, site: Site) -> None:
     """Every rank calls every hook. Only those that may save or wait for the others are run."""
     given = trainer.cell.get("callbacks", NONE)
-    for callback in (
-        instances(m.iterate(given, site).element) if given != NONE and not is_filled_by_rank(given) else ()
-    ):
+    if given == NONE or is_filled_by_rank(given):
+        return
+    for callback in instances(m.iterate(given, site).element):
         for name in hooks_with(m, callback, int(Effect.TRAINS | Effect.COLLECTIVE)):
             call = Call.from_outside(site, Unknown("args"), Unknown("state"), Unknown("control"))
             m.aside(partial(m.call_method, callback, name, call))

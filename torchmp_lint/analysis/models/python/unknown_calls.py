@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchmp_lint.analysis.core import hooks, loaded
 from torchmp_lint.analysis.core.events import ALL_RANKS, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.readings import peek
+from torchmp_lint.analysis.core.readings import receiver_of
 from torchmp_lint.analysis.core.registry import INITIALISERS
 from torchmp_lint.analysis.core.surroundings import names_in
 from torchmp_lint.analysis.core.values import (
@@ -126,12 +126,11 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
 
 def _is_on_a_dataset(m: Machine, call: Call) -> bool:
     """Some datasets are told the epoch too, which does nothing for the sampler."""
-    receiver = peek(m, call.before_dot) if call.before_dot else NONE
     return all(
         each.kind == "dataset"
         if isinstance(each, Instance)
         else suggests("dataset", getattr(each, "hint", ""))
-        for each in options(receiver)
+        for each in options(receiver_of(m, call))
     )
 
 

@@ -28,7 +28,7 @@ from torchmp_lint.analysis.models.frameworks import transformers
 from torchmp_lint.analysis.models.ranks.steps import note_parts
 from torchmp_lint.analysis.models.ranks.watching import GROUP, Proceed, is_rank, ledger, set_state, watches
 from torchmp_lint.analysis.models.torch import cuda
-from torchmp_lint.analysis.models.torch.modules import tree
+from torchmp_lint.analysis.models.torch.modules import keeping_unused, tree
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax import ir
 
@@ -94,9 +94,6 @@ def _try_step(m: Machine, model: Instance, call: Call, *, is_sure: bool) -> None
     empty = [each for each in returns if each.value in (None, ir.Literal(None))]
     if 0 < len(empty) < len(returns):
         m.emit(ManagedStep(call.site, frozenset(step.site._replace(at=each.at) for each in empty), is_sure))
-        # The batch is unknown here, so each module still needs a pass of its own afterwards.
-        unused = [part for part in tree(model) if not part.notes.used]
         batch = Call.from_outside(call.site, Unknown("batch", OWN_DATA), NUMBER)
-        m.aside(partial(m.call_method, model, "training_step", batch))
-        for part in unused:
-            part.notes.used = False
+        with keeping_unused([model]):
+            m.aside(partial(m.call_method, model, "training_step", batch))

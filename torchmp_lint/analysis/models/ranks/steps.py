@@ -5,11 +5,10 @@ from __future__ import annotations
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.marking import marked, with_traits
 from torchmp_lint.analysis.core.rank_events import Forward, Sign, Use
-from torchmp_lint.analysis.core.readings import peek
+from torchmp_lint.analysis.core.readings import receiver_of
 from torchmp_lint.analysis.core.surroundings import route_to
 from torchmp_lint.analysis.core.values import (
     LABELS,
-    UNKNOWN,
     External,
     Instance,
     Tensor,
@@ -97,7 +96,7 @@ def _call_method_of_lost_model(m: Machine, subject: Value, call: Call, result: V
         or not suggests("runs_layers", call.name)
     ):
         return result
-    model = subject if id(subject) in book.parts else _receiver(m, call)
+    model = subject if id(subject) in book.parts else receiver_of(m, call)
     if id(model) not in book.parts:
         return result
     return _labelled(m, call, result, m.store.tick(), book.parts[id(model)][1], bare=model)
@@ -141,7 +140,7 @@ def _step(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
 @follows_all
 def _follow_gradients(m: Machine, subject: Value, call: Call, result: Value) -> Value:
     name = name_of(subject, call)
-    if name in ("Join", "join_uneven_inputs") or (name == "join" and instances(_receiver(m, call), "ddp")):
+    if name in ("Join", "join_uneven_inputs") or (name == "join" and instances(receiver_of(m, call), "ddp")):
         m.signal(call.site, Sign.UNEVEN_INPUTS)
     is_lost = isinstance(subject, Unknown) or (isinstance(subject, External) and not kind_of(m, subject))
     for wrapper in (each for value in call.values for each in instances(value, "ddp")) if is_lost else ():
@@ -149,8 +148,3 @@ def _follow_gradients(m: Machine, subject: Value, call: Call, result: Value) -> 
     if traits_of(result) & LABELS and (name in _ENDS_THE_GRAPH or not grad_enabled(m)):
         return with_traits(result, 0, ledger(m).bare_labels)
     return result
-
-
-def _receiver(m: Machine, call: Call) -> Value:
-    """The object before the dot, which a call of a method that is not known has lost."""
-    return peek(m, call.before_dot) if call.before_dot else UNKNOWN

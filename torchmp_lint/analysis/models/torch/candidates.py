@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchmp_lint.analysis.core import by_name
-from torchmp_lint.analysis.core.containers import stored
+from torchmp_lint.analysis.core.containers import spread_out
 from torchmp_lint.analysis.core.events import Start
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
@@ -19,7 +19,6 @@ from torchmp_lint.analysis.core.values import (
     Unknown,
     Value,
     instances,
-    join_all,
     options,
 )
 from torchmp_lint.analysis.models.torch import loaders
@@ -52,8 +51,7 @@ def _sources(dataset: Value, seen: set[Value]) -> list[Value]:
         seen.add(each)
         cell = each.cell if isinstance(each, Instance) and not each.cls else {}
         if inner := cell.get("dataset") or cell.get("datasets"):
-            parts = (stored(part).element if isinstance(part, Sequence) else part for part in options(inner))
-            found += _sources(join_all(parts), seen)
+            found += _sources(spread_out(inner, Sequence), seen)
         else:
             found.append(each)
     return found

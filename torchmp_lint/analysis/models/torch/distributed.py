@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchmp_lint.analysis.core.definitions import find
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.nodes import walk
+from torchmp_lint.analysis.core.nodes import targets_in
 from torchmp_lint.analysis.core.ranks import RANK, RANK_AMONG_MACHINES
 from torchmp_lint.analysis.core.registry import function, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.surroundings import names_in
@@ -26,7 +26,6 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.ranks import lone_modules
 from torchmp_lint.knowledge import Fact
-from torchmp_lint.syntax import ir
 
 IN_ORDER, SHUFFLED = Unknown("<sequential sampler>"), Unknown("<random sampler>")
 SELF_SEEDED = Unknown("<random sampler with a generator>")
@@ -80,10 +79,7 @@ def goes_by_epoch(sampler: Instance) -> bool:
     own = find(sampler.cls, "__iter__") if sampler.cls else None
     if not isinstance(own, Function):
         return own is None
-    nodes = list(walk(own.node.body))
-    changed = [node.target for node in nodes if isinstance(node, ir.Update)]
-    changed += [target for node in nodes if isinstance(node, ir.Assign) for target in node.targets]
-    return "epoch" in names_in(own.node.body) - names_in(tuple(changed))
+    return "epoch" in names_in(own.node.body) - names_in(tuple(targets_in(own.node.body)))
 
 
 @method("distributed_sampler", "__iter__")

@@ -28,7 +28,6 @@ from torchmp_lint.analysis.core.values import (
     TRUE,
     UNKNOWN,
     Const,
-    Container,
     Function,
     Instance,
     Mark,
@@ -143,10 +142,7 @@ def iterate(m: Machine, loader: Instance, site: Site, *, managed: bool) -> None:
 
 def held_in(given: Value) -> list[Instance]:
     """The loaders that a framework is given, alone or in a container."""
-    values = (
-        containers.stored(each).element if isinstance(each, Container) else each for each in options(given)
-    )
-    return [loader for value in values for loader in instances(value, "loader")]
+    return instances(containers.spread_out(given), "loader")
 
 
 def consume(m: Machine, given: Value, site: Site) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from torchmp_lint.analysis.core import containers
@@ -77,6 +78,15 @@ def tree(module: Instance) -> Iterator[Instance]:
                     if type(child) is Instance and child not in seen and child.is_module:
                         seen.add(child)
                         waiting.append(child)
+
+
+@contextmanager
+def keeping_unused(modules: Iterable[Instance]) -> Iterator[None]:
+    """For passes on a batch that is unknown, after which each module still needs a pass of its own."""
+    unused = [part for module in modules for part in tree(module) if not part.notes.used]
+    yield
+    for part in unused:
+        part.notes.used = False
 
 
 def has_parameters(module: Instance) -> bool:
