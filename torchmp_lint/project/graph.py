@@ -15,6 +15,7 @@ from torchmp_lint.syntax.places import DefId, owner_of
 GUARD = "<guard>"
 """The chunk name of the node for the code under a file's main guard."""
 DECORATORS = "@@"
+_CALLED_BY_BASE = {"thread": "run", "autograd_function": "forward"}
 _FEATURES = {
     Feature.DEFINES_CODE | Feature.MAKES_GENERATOR: int(Effect.MAKES_UNPICKLABLE),
     Feature.WRITES_OUTSIDE: int(Effect.REGISTERS),
@@ -112,12 +113,13 @@ class Graph:
         return bool(definition.kind == "class" or definition.decorators or definition.defaults)
 
     def _class(self, cls: DefId) -> Node:
-        """Whoever names a class may build it and run its special methods, or a thread's `run`."""
+        """Whoever names a class may build it and run its special methods, or one that its base calls."""
         node = Node()
         for base in self.symbols.lineage(cls):
             if isinstance(base, str):
                 fact = self.knowledge.fact_of_base(base)
-                runs = self.symbols.attribute(cls, "run") if fact and fact.kind == "thread" else ()
+                called = _CALLED_BY_BASE.get(fact.kind) if fact else None
+                runs = self.symbols.attribute(cls, called) if called else ()
                 node.edges.update((run, None) for run in runs if isinstance(run, DefId))
                 node.direct |= self.knowledge.effects_of(base) | (fact.effects if fact else 0)
                 continue

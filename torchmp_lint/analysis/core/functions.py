@@ -7,9 +7,10 @@ from contextlib import nullcontext
 from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, hooks, imports, platform_tests
-from torchmp_lint.analysis.core.events import Pass
+from torchmp_lint.analysis.core.events import Access, Pass
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
+from torchmp_lint.analysis.core.nodes import targets_in
 from torchmp_lint.analysis.core.ranks import by_name, only_on
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
@@ -17,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
     OPTIONAL,
     OTHERS,
     SKIPPED,
+    UNKNOWN,
     Function,
     Instance,
     Items,
@@ -119,6 +121,8 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         if isinstance(receiver, Instance) and receiver.notes.constructing:
             receiver.notes.half_built = True
             receiver.notes.may_hide_a_cause |= may_make_a_cause
+        elif m.passes.wrappers and isinstance(receiver, Instance) and receiver.is_module:
+            _assume_writes(m, function, receiver, call)
         return work.results.get(
             memo, Unknown(traits=OPTIONAL | SKIPPED) if may_make_a_cause else _NOT_FOLLOWED
         )
@@ -165,6 +169,13 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         result = hooks.located_by.run(m, function, call, result)
     work.results[memo] = result
     return result
+
+
+def _assume_writes(m: Machine, skipped: Function, module: Instance, call: Call) -> None:
+    """Record what a skipped method assigns, so that a later read is not taken to need a replica's value."""
+    for target in () if m.context.forward else targets_in(skipped.node.body):
+        if isinstance(target, ir.Attribute):
+            m.emit(Access(call.site, module, target.name, skipped, UNKNOWN))
 
 
 def _is_straight(body: ir.Block) -> bool:

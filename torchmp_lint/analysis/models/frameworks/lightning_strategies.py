@@ -35,8 +35,30 @@ def _configure(m: Machine, runner: Instance, call: Call) -> None:
     if m.ranks != ALL_RANKS:
         # One that only some ranks build is meant to run alone.
         runner.notes.arguments = {**call.keywords, "devices": Const(1)}
+    if older := _older_strategy(m, runner, call):
+        runner.notes.arguments["strategy"] = older
     # The attribute is the strategy's object, not the name that chose it.
     m.store.write(runner, "strategy", DELETED)
+
+
+def _older_strategy(m: Machine, runner: Instance, call: Call) -> Value | None:
+    """Lightning 1 took the strategy under other names too. Given several `gpus` and none, it spawned."""
+    given = {name: value for name, value in runner.notes.arguments.items() if value != NONE}
+    if "strategy" in given:
+        return None
+    if backend := given.get("distributed_backend"):
+        return backend
+    accelerator = given.get("accelerator", Const("gpu"))
+    if text_ends(accelerator)[0].startswith(("ddp", "dp")):
+        return accelerator
+    is_left_to_it = accelerator == Const("gpu") and given.keys().isdisjoint(("plugins", "num_nodes"))
+    is_whole = not (call.open or call.args or is_notebook_name(m.entry.file))
+    return Const("ddp_spawn") if "gpus" in given and is_left_to_it and is_whole and _has_several(runner) else None
+
+
+def _has_several(runner: Instance) -> bool:
+    count = _device_count(runner) or 1
+    return count > 1 or count == _ALL_DEVICES
 
 
 def _device_count(runner: Instance) -> int | None:
@@ -76,8 +98,7 @@ def start_method(m: Machine, runner: Instance) -> Mark | None:
     if isinstance(strategy, Instance) and constant(strategy.cell.get("start_method")) != "popen":
         return children.chosen_method(strategy.cell.get("start_method"), strategy.site)
     if strategy in (Const("auto"), NONE) and is_notebook_name(m.entry.file):
-        count = _device_count(runner) or 1
-        return Mark(runner.site, "fork") if count > 1 or count == _ALL_DEVICES else None
+        return Mark(runner.site, "fork") if _has_several(runner) else None
     ways = (way for prefix, way in runner.option("strategies").items() if name.startswith(prefix))
     return next((Mark(runner.site, way) for way in ways), None)
 

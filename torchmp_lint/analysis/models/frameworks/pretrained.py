@@ -6,6 +6,7 @@ from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import method
 from torchmp_lint.analysis.core.values import Class, Instance, Tensor, Unknown, Value, instances
+from torchmp_lint.analysis.models.torch import autograd
 from torchmp_lint.knowledge import Fact, suggests
 
 
@@ -13,7 +14,7 @@ from torchmp_lint.knowledge import Fact, suggests
 def _builder(m: Machine, cls: Class, name: str) -> Value:
     if cls.fact and cls.fact.kind == "module" and suggests("builds_its_class", name):
         return m.new_instance(cls.site, Fact("model_builder"), builds=cls)
-    return Unknown(name)
+    return autograd.inherited(m, cls, name) or Unknown(name)
 
 
 @method("model_builder", "__call__")

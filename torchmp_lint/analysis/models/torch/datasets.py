@@ -31,11 +31,13 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Sequence,
     Tensor,
+    Union,
     Unknown,
     Value,
     has_tensor,
     instances,
     join_all,
+    one_for_each,
     options,
     some_of,
 )
@@ -57,6 +59,19 @@ def is_iterable(dataset: Instance) -> bool:
         and not defines(dataset.cls, "__getitem__")
         and dataset.kind != "dataset"
     )
+
+
+def usable(choices: Union) -> Value:
+    """Without the objects that a loader could not read. A name that is not known may pick any class."""
+    kept = [each for each in choices.options if not _has_no_items(each)]
+    return one_for_each(choices, kept) if 0 < len(kept) < len(choices.options) else choices
+
+
+def _has_no_items(value: Value) -> bool:
+    cls = value.cls if isinstance(value, Instance) else None
+    if cls is None or cls.has_unknown_base or (cls.fact and cls.fact.kind != "module"):
+        return False
+    return not defines(cls, "__getitem__", "__getitems__", "__iter__")
 
 
 def fetch(m: Machine, dataset: Value, site: Site) -> Value:

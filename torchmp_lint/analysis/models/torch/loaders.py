@@ -33,6 +33,7 @@ from torchmp_lint.analysis.core.values import (
     Mark,
     SomeModule,
     Tensor,
+    Union,
     Unknown,
     Value,
     instances,
@@ -82,6 +83,8 @@ def may(loader: Instance, option: str) -> bool:
 def _loader(m: Machine, loader: Instance, call: Call) -> None:
     keep_arguments(m, loader, call)
     loader.notes.ready = True
+    if type(given := loader.cell.get("dataset")) is Union:
+        m.store.write(loader, "dataset", datasets.usable(given))
     _note_choice_of_workers(m, loader, dict(call.node.keywords).get("num_workers") if call.node else None)
     if (call.open or call.extra) and "num_workers" not in loader.cell:
         m.store.write(loader, "num_workers", Unknown("num_workers"))

@@ -47,6 +47,8 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
         )
         notes.parameter_origins |= {value.origin}
         return value
+    if value.traits & BUFFER and notes.constructing:
+        notes.buffers |= {slot.name}  # whatever is assigned to a buffer's name later is a buffer too
     if value.traits & BUFFER or slot.name in notes.buffers:
         return replace(value, traits=value.traits | BUFFER, stray=None)
     if m.context.forward or (m.context.serving and not notes.constructing):
