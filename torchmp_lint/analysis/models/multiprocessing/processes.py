@@ -65,7 +65,9 @@ def _start(m: Machine, process: Instance, call: Call) -> Value:
 
 @finisher("process")
 def _assume_started(m: Machine, process: Instance) -> None:
-    _launch(m, process, process.site, seen=False)
+    # One that has replaced its own `start` runs in place, at least on the path that did so.
+    if "start" not in process.cell:
+        _launch(m, process, process.site, seen=False)
 
 
 def _launch(m: Machine, process: Instance, site: Site, *, seen: bool) -> None:

@@ -62,12 +62,14 @@ def is_iterable(dataset: Instance) -> bool:
 
 
 def usable(choices: Union) -> Value:
-    """Without the objects that a loader could not read. A name that is not known may pick any class."""
-    kept = [each for each in choices.options if not _has_no_items(each)]
+    """Without what a loader could not read, such as any class that an unknown name may have picked."""
+    kept = [each for each in choices.options if not _has_no_samples(each)]
     return one_for_each(choices, kept) if 0 < len(kept) < len(choices.options) else choices
 
 
-def _has_no_items(value: Value) -> bool:
+def _has_no_samples(value: Value) -> bool:
+    if isinstance(value, Sequence):
+        return bool(instances(containers.stored(value).element, "dataset"))
     cls = value.cls if isinstance(value, Instance) else None
     if cls is None or cls.has_unknown_base or (cls.fact and cls.fact.kind != "module"):
         return False

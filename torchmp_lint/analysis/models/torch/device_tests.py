@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.marking import with_traits
 from torchmp_lint.analysis.core.readings import peek
 from torchmp_lint.analysis.core.values import MOVED, NONE, ON_REPLICA, Instance, traits_of
 from torchmp_lint.analysis.models.torch.tensor_math import as_tensor
@@ -34,9 +35,13 @@ def _narrow_device(m: Machine, left: ir.Expr, right: ir.Expr) -> None:
 @hooks.assume_false.model
 def _narrow_to_cpu(m: Machine, test: ir.Expr) -> None:
     """Where `x.is_cuda` is false for a pass's input, a tensor that was left on the CPU meets no GPU."""
-    asked = peek(m, test.base) if isinstance(test, ir.Attribute) and test.name == "is_cuda" else NONE
-    if m.context.forward and traits_of(asked) & ON_REPLICA:
+    if not (m.context.forward and isinstance(test, ir.Attribute) and test.name == "is_cuda"):
+        return
+    if traits_of(asked := peek(m, test.base)) & ON_REPLICA:
         m.context = m.context._replace(on_cpu=True)
+        if isinstance(test.base, ir.Name):
+            # What is computed from it on this side stays on the CPU after the `if`, too.
+            m.assign(test.base, with_traits(asked, 0, ON_REPLICA), m.nowhere)
 
 
 def _whose_device(node: ir.Expr) -> ir.Attribute | None:
