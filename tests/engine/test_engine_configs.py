@@ -155,3 +155,20 @@ def test_punctuation_in_a_config_names_no_code(project, cli, lambda_script):
     shown = cli("--no-cache").out
     assert "TMP202" in shown
     assert "this config names" not in shown
+
+
+def test_an_option_that_includes_its_own_group_twice_is_included_once(project):
+    pair = "defaults:\n  - /data@left: plain\n  - /data@right: plain\n  - /more@other: pair\n"
+    padding = {f"conf/unused/{number}.yaml": "size: 1\n" for number in range(60)}
+    twice = "defaults:\n  - /more@a: pair\n  - /more@b: pair\n"
+    files = {OPTION: FAULTY, "conf/data/pair.yaml": pair, "conf/more/pair.yaml": twice}
+    result = check([project(PROGRAM | padding | files)])
+    assert (len(result.findings), result.problems) == (1, ())
+
+
+def test_defaults_lists_that_double_at_each_step_are_refused(project):
+    step = "defaults:\n  - /steps/{0}@left\n  - /steps/{0}@right\n"
+    steps = {f"conf/steps/s{number}.yaml": step.format(f"s{number + 1}") for number in range(40)}
+    result = check([project(PROGRAM | steps | {OPTION: FAULTY, "conf/data/deep.yaml": step.format("s0")})])
+    assert len(result.findings) == 1
+    assert ["expand to over 2,000 configs" in each.message for each in result.problems] == [True]

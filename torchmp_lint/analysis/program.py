@@ -168,6 +168,18 @@ class Program:
         found = self._events[kind] if process is None else self._in_process[kind, process]
         return cast("list[AnyEvent]", found.copy())
 
+    def twins_of(self, event: Event) -> list[Event]:
+        """The events of its kind that its process has had at its place, itself among them."""
+        return self._by_place[type(event), event.process, event.site]
+
+    @cached_property
+    def _by_place(self) -> dict[tuple[type, Process, Site], list[Event]]:
+        found = defaultdict(list)
+        for (kind, process), events in self._in_process.items():
+            for event in events:
+                found[kind, process, event.site].append(event)
+        return found
+
     def reimported(self, kind: type[AnyEvent]) -> list[AnyEvent]:
         """What happens while a spawned child imports the script."""
         return cast("list[AnyEvent]", self._reimported[kind].copy())

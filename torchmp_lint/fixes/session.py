@@ -223,16 +223,22 @@ class Session:
         self.draft, self._tracked = outcome.draft, outcome.tracked
 
     def _follow_up(self, outcome: _Outcome, codes: tuple[str, ...], applicability: Applicability) -> _Outcome:
+        """Repair what a repair has raised, as many at a time as can be tried together."""
         for _ in range(_MAX_FOLLOW_UPS):
             tracked = outcome.tracked + [Tracked(finding, None) for finding in outcome.raised]
             raised = [target for target in tracked if target.origin is None]
             if not raised:
                 return outcome
-            worst = min(raised, key=lambda target: (target.finding.code in codes, _fix_order(target)))
-            plan = self._plan(outcome.draft, worst, applicability) if worst.finding.code in codes else None
-            if plan is None:
+            worst, *others = sorted(raised, key=lambda each: (each.finding.code in codes, _fix_order(each)))
+            first = self._plan(outcome.draft, worst, applicability) if worst.finding.code in codes else None
+            if first is None:
                 break
-            outcome = self._trial(outcome.draft, tracked, [plan], codes)
+            plans = [first]
+            for target in others:
+                if not any(_must_wait(target, other) for other in plans):
+                    plan = self._plan(outcome.draft, target, applicability)
+                    plans += [plan] if plan and not any(_clash(plan, other) for other in plans) else []
+            outcome = self._trial(outcome.draft, tracked, plans, codes)
         raise Declined(f"the usual repair would cause {worst.finding.code}: {worst.finding.message}")
 
     def _is_sound(self, plan: _Plan) -> bool:

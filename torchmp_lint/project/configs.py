@@ -146,8 +146,10 @@ class Configs:
                 documents[file] = self._document(file)
             return documents[file].node
 
-        variants = list(Composer(files, load, self._package_header).variants(name, is_stored=is_stored))
-        return _loaded(map(interpolated, variants), documents.values())
+        composer = Composer(files, load, self._package_header)
+        variants = list(composer.variants(name, is_stored=is_stored))
+        loaded = _loaded(map(interpolated, variants), documents.values())
+        return loaded._replace(problems={**loaded.problems, **composer.problems})
 
     def _package_header(self, file: str) -> str:
         for line in self._files.config_text(file).split("\n"):

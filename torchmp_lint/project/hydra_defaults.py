@@ -6,10 +6,11 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping
 
 from torchmp_lint.project.config_trees import merged, nested, without
-from torchmp_lint.syntax.config_parser import MAX_NODES, NOTHING, Node
+from torchmp_lint.syntax.config_parser import MAX_NODES, NOTHING, ConfigError, Node
 
 _Package = tuple[str, ...]
 _Choices = dict[str, list[str]]
+_MOST_INCLUDES = 2_000
 
 
 class Composer:
@@ -26,6 +27,9 @@ class Composer:
         self._groups: dict[str, str] = {}
         """The folder of each group that the present composition has, by how the command line names it."""
         self._included: set[tuple[str, _Package]] = set()
+        self._open: list[str] = []
+        """The configs whose defaults lists lead to the one at hand."""
+        self.problems: dict[str, str] = {}
 
     def variants(self, primary: str, *, is_stored: bool) -> Iterator[Node]:
         """The default, and then each other option of each group in turn.
@@ -54,14 +58,20 @@ class Composer:
 
     def _compose(self, primary: str, choices: _Choices, added: str = "") -> Node:
         self._chosen, self._groups = dict(choices), {}
-        self._included = set()
-        last = self._include(added, (posixpath.dirname(added),)) if added else Node({})
-        return without(merged(self._include(primary, ()), last), "hydra")
+        self._included, self._open = set(), []
+        try:
+            last = self._include(added, (posixpath.dirname(added),)) if added else Node({})
+            return without(merged(self._include(primary, ()), last), "hydra")
+        except ConfigError as error:
+            self.problems[self._files[self._open[0]]] = f"{error}; this config was skipped"
+            return NOTHING
 
     def _include(self, name: str, package: _Package, *, is_placed: bool = False) -> Node:
         name = posixpath.normpath(name).removesuffix(".yaml").removesuffix(".yml")
-        if name not in self._files or (name, package) in self._included or len(package) > len(self._files):
+        if name not in self._files or (name, package) in self._included or name in self._open:
             return Node({})
+        if len(self._included) >= _MOST_INCLUDES:
+            raise ConfigError(f"its defaults lists expand to over {_MOST_INCLUDES:,} configs")
         self._included.add((name, package))
         node, folder = self._load(self._files[name]), posixpath.dirname(name)
         if not is_placed and (header := self._header(self._files[name])):
@@ -71,8 +81,10 @@ class Composer:
         has_self = any(entry.text == "_self_" for entry in entries)
         # From the last to the first, because an override applies to the entries before it.
         parts = [] if has_self else [own]
+        self._open.append(name)
         for entry in reversed(entries):
             parts += [own] if entry.text == "_self_" else self._entry(entry, folder, package)
+        self._open.pop()
         result = Node({})
         for part in reversed(parts):
             result = merged(result, part) if part.entries and part.size <= MAX_NODES else result

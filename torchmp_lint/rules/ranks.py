@@ -53,8 +53,7 @@ def _comes_either_way(program: Program, guard: Guard, event: Event) -> bool:
     decision = guard.decision
     if decision.kind != "choice":
         return False
-    twins = (each for each in program.events(type(event), event.process) if each.site == event.site)
-    orders = [each.order for each in twins if each.ranks == event.ranks]
+    orders = [each.order for each in program.twins_of(event) if each.ranks == event.ranks]
     return all(any(order in side for order in orders) for side in decision.sides)
 
 

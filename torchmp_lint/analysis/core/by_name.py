@@ -182,8 +182,7 @@ def _fitting(module: Value, pattern: Value) -> list[str]:
 
 def spellings_of(m: Machine, name: Value) -> list[str]:
     """What the command line offers for an option: its default and its choices."""
-    hint = name.hint if isinstance(name, Unknown) else ""
-    return [text for each in m.log.made for text in each.notes.spellings.get(hint, ())] if hint else []
+    return list(m.interpreters.spellings.get(name.hint, ())) if isinstance(name, Unknown) else []
 
 
 def _suggested_members(m: Machine, module: Module, pattern: Value, site: Site) -> list[Value]:

@@ -211,6 +211,8 @@ class Interpreters:
     """The same for globals whose values are put off, as places in the file's top level."""
     loaded_by_path: set[str] = field(default_factory=set)
     """The files that the program loads as modules from their paths, under names that a child may not find."""
+    spellings: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The default and the choices of each option of the command line, where they are texts."""
     import_seeds: bool = False
     """Whether a child's import seeds any generator."""
     twins: dict[Heap, tuple[Heap, str, Site]] = field(default_factory=dict)

@@ -110,5 +110,3 @@ class Notes:
 
     # Parsers of the command line.
     options: tuple[str, ...] = ()
-    spellings: Mapping[str, tuple[str, ...]] = MappingProxyType({})
-    """For each option, the texts among its `choices` and its default."""

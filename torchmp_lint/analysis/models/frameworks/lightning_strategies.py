@@ -53,7 +53,11 @@ def _older_strategy(m: Machine, runner: Instance, call: Call) -> Value | None:
         return accelerator
     is_left_to_it = accelerator == Const("gpu") and given.keys().isdisjoint(("plugins", "num_nodes"))
     is_whole = not (call.open or call.args or is_notebook_name(m.entry.file))
-    return Const("ddp_spawn") if "gpus" in given and is_left_to_it and is_whole and _has_several(runner) else None
+    return (
+        Const("ddp_spawn")
+        if "gpus" in given and is_left_to_it and is_whole and _has_several(runner)
+        else None
+    )
 
 
 def _has_several(runner: Instance) -> bool:

@@ -59,7 +59,8 @@ def _add_argument(m: Machine, parser: Instance, call: Call) -> Value:
     offered = containers.stored(choices).values if isinstance(choices, Sequence) else ()
     given = map(constant, (call.keywords.get("default"), *offered))
     if texts := tuple(dict.fromkeys(each for each in given if isinstance(each, str))):
-        parser.notes.spellings = {**parser.notes.spellings, **dict.fromkeys(own, texts)}
+        known = m.interpreters.spellings
+        known.update({name: tuple(dict.fromkeys((*known.get(name, ()), *texts))) for name in own})
     return UNKNOWN
 
 

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
+from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
 
 
-def _walk(node: object) -> Iterator[tuple[object, ...]]:
-    """A node or block, and all the nodes and blocks within it."""
-    if isinstance(node, tuple):
-        yield node
-        for part in node:
-            yield from _walk(part)
-
-
 def _mentions(node: object, name: str) -> int:
-    return sum(isinstance(part, ir.Name) and part.name == name for part in _walk(node))
+    return sum(isinstance(part, ir.Name) and part.name == name for part in walk(node))
 
 
 def _assigned_name(node: object) -> str:
@@ -28,7 +19,9 @@ def _assigned_name(node: object) -> str:
 
 def is_never_read(function: ir.FunctionDef, at: int) -> bool:
     """Whether the result of the call at this place goes to a variable that nothing reads."""
-    for block in _walk(function.body):
+    for block in walk(function.body):
+        if type(block) is not tuple:
+            continue
         for place, node in enumerate(block):
             if not (isinstance(node, ir.Assign) and isinstance(node.value, ir.Call) and node.value.at == at):
                 continue
@@ -43,7 +36,7 @@ def is_never_read(function: ir.FunctionDef, at: int) -> bool:
 def tells_devices_apart(function: ir.FunctionDef) -> bool:
     """Whether it uses a device for more than placing tensors: in a key or a test, for example."""
     uses = 0
-    for node in _walk(function.body):
+    for node in walk(function.body):
         uses += _is_a_device(node)
         if isinstance(node, ir.Call):
             is_move = isinstance(node.callee, ir.Attribute) and node.callee.name in ("to", "cuda")
@@ -62,7 +55,7 @@ def is_lazy_getter(function: ir.FunctionDef) -> bool:
     """Whether it takes only `self`, tests whether an attribute is there, fills it, and returns it."""
     if len(function.parameters) != 1:
         return False
-    nodes = list(_walk(function.body))
+    nodes = list(walk(function.body))
     assigned = _attributes(tuple(node.targets for node in nodes if isinstance(node, ir.Assign)))
     tested = _attributes(tuple(node.test for node in nodes if isinstance(node, ir.If)))
     returned = _attributes(tuple(node.value for node in nodes if isinstance(node, ir.Jump)))
@@ -73,7 +66,7 @@ def _attributes(node: object) -> set[object]:
     """The attributes that are named in some code, also as text for `hasattr`."""
     return {
         part.name if isinstance(part, ir.Attribute) else part.value
-        for part in _walk(node)
+        for part in walk(node)
         if isinstance(part, (ir.Attribute, ir.Literal))
     }
 
@@ -82,9 +75,9 @@ def flags_around(function: ir.FunctionDef, at: int) -> set[str]:
     """The parameters that must be true for the call at this place to be reached."""
     tests = (
         node.test
-        for node in _walk(function.body)
+        for node in walk(function.body)
         if isinstance(node, ir.If)
-        and any(isinstance(inner, ir.Call) and inner.at == at for inner in _walk(node.body))
+        and any(isinstance(inner, ir.Call) and inner.at == at for inner in walk(node.body))
     )
     return {test.name for test in tests if isinstance(test, ir.Name)} & {p.name for p in function.parameters}
 
@@ -93,15 +86,15 @@ def tests_for_data_parallel(block: ir.Block) -> bool:
     """Whether some `isinstance` in this code names `DataParallel`."""
     return any(
         isinstance(part, (ir.Name, ir.Attribute)) and suggests("data_parallel", part.name)
-        for node in _walk(block)
+        for node in walk(block)
         if isinstance(node, ir.Call) and _mentions(node.callee, "isinstance")
-        for part in _walk(node.args[1:])
+        for part in walk(node.args[1:])
     )
 
 
 def attributes_asked_of(function: ir.FunctionDef, variable: str) -> set[str]:
     return {
         node.name
-        for node in _walk(function.body)
+        for node in walk(function.body)
         if isinstance(node, ir.Attribute) and isinstance(node.base, ir.Name) and node.base.name == variable
     }
