@@ -54,3 +54,10 @@ def test_a_rules_page_is_whole(cli, code):
 def test_an_unknown_rule_gets_the_nearest(cli):
     outcome = cli("explain", "missing-guard")
     assert (outcome.status, "missing-main-guard" in outcome.err) == (2, True)
+
+def test_the_readme_shows_what_its_example_prints(repository, cli, monkeypatch):
+    monkeypatch.chdir(repository)
+    readme = (repository / "README.md").read_text("utf-8")
+    shown = readme.partition("The first command prints:\n\n```\n")[2].partition("   = fails")[0]
+    outcome = cli(re.search(r"bin/torchmp-lint (\S+)", readme)[1])
+    assert (outcome.status, outcome.out.partition("   = fails")[0]) == (1, shown)

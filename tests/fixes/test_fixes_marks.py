@@ -110,3 +110,11 @@ def test_a_repair_that_fails_in_one_program_is_not_tried_in_the_others(project, 
     (finding,) = mark_fixable(result, SETTINGS, checker=checker).findings
     assert finding.fix is None and "TMP204" in finding.fix_reason
     assert len(analysed) == 1
+
+def test_the_findings_that_one_repair_raises_are_tried_together(program, fix_here):
+    held = ", ".join(f"lambda x: x + {number}" for number in range(12))
+    program(method(f"[{held}]", "lambda x: self.score(x)"))
+    checker = CountingChecker()
+    marked = mark_fixable(checker.check(["."], SETTINGS), SETTINGS, paths=["."], checker=checker).findings
+    assert ([finding.fix for finding in marked], checker.trials) == (["safe"], 2)
+    assert fix_here().remaining.findings == ()
