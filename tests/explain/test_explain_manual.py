@@ -55,6 +55,7 @@ def test_an_unknown_rule_gets_the_nearest(cli):
     outcome = cli("explain", "missing-guard")
     assert (outcome.status, "missing-main-guard" in outcome.err) == (2, True)
 
+
 def test_the_readme_shows_what_its_example_prints(repository, cli, monkeypatch):
     monkeypatch.chdir(repository)
     readme = (repository / "README.md").read_text("utf-8")

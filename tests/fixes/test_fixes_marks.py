@@ -111,6 +111,7 @@ def test_a_repair_that_fails_in_one_program_is_not_tried_in_the_others(project, 
     assert finding.fix is None and "TMP204" in finding.fix_reason
     assert len(analysed) == 1
 
+
 def test_the_findings_that_one_repair_raises_are_tried_together(program, fix_here):
     held = ", ".join(f"lambda x: x + {number}" for number in range(12))
     program(method(f"[{held}]", "lambda x: self.score(x)"))

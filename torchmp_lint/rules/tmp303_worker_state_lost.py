@@ -4,8 +4,8 @@ Each worker has its own copy of the dataset. What it writes there never reaches 
 the epoch ends. The other way round, persistent workers keep the copy that they were given at the start, and
 never see what the parent changes later.
 
-It is not reported for a cache or lazy handle that only the workers' own code reads, or for state in shared
-memory.
+It is not reported for a cache or lazy handle that only the workers' own code reads, for state in shared
+memory, or when the loader is built anew after the change.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from torchmp_lint.analysis.core.events import Access, Start
+from torchmp_lint.analysis.core.events import Access, Iteration, Start
 from torchmp_lint.analysis.core.values import NONE, Instance, instances, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
@@ -104,7 +104,8 @@ def _unseen_by_worker(
             for it in iterations
         )
         is_cache = any(access.site == write.site for access in same)  # the workers fill their own
-        if same and same[0].written is None and runs_again and not is_cache and not _is_lazy_handle(write):
+        is_harmless = is_cache or _is_lazy_handle(write) or _is_built_anew(program, iterations, write)
+        if same and same[0].written is None and runs_again and not is_harmless:
             yield Hazard(
                 write.site,
                 f"this changes `{write.name}` in the parent, after persistent workers have copied "
@@ -116,3 +117,9 @@ def _unseen_by_worker(
                 outcome="ignores the change without an error",
                 help=_PERSISTENT_REPAIR,
             )
+
+
+def _is_built_anew(program: Program, iterations: list[Iteration], write: Access) -> bool:
+    """Whether a loader that was built after the change takes this one's place in its loop."""
+    places = {each.site for each in iterations}
+    return any(each.site in places and each.loader.born > write.order for each in program.events(Iteration))

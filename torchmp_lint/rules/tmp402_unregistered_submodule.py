@@ -6,7 +6,8 @@ they are also registered elsewhere, all that works, but under `DataParallel` eve
 holds the originals.
 
 It is an error when a program trains, saves or moves the module, or wraps it, and a warning while none does.
-It is not reported for layers without parameters.
+It is not reported for layers without parameters, or for a frozen model that the program moves by itself and
+calls under `no_grad` (`--strict` reports that).
 """
 
 from __future__ import annotations
@@ -55,7 +56,7 @@ def check(program: Program) -> Iterator[Hazard]:
             yield from as_reached(call, under_data_parallel(program, call, slot.owner, hazard))
         elif _is_met(program, call):
             yield from as_reached(call, [hazard])
-        else:
+        elif program.strict or not _is_placed_apart(program, call):
             outcome = "would leave them behind if the module were trained, saved or moved to a GPU"
             yield replace(hazard, severity="warning", outcome=outcome)
 
@@ -71,6 +72,11 @@ def _is_met(program: Program, call: LooseCall) -> bool:
     # A list of one is the usual way to hide a frozen model on purpose.
     is_hidden = program.stored(call.container).count == 1 or call.context.grad_enabled is False
     return owner.listed and not _is_listed(program, call) and not is_hidden
+
+
+def _is_placed_apart(program: Program, call: LooseCall) -> bool:
+    """Whether a program moves the layers by itself, and takes no gradients from them, as of a teacher."""
+    return program.is_program and call.module.notes.reaches_gpu and call.context.grad_enabled is False
 
 
 def _is_listed(program: Program, call: LooseCall) -> bool:

@@ -74,6 +74,7 @@ class Notes:
 
     # Modules.
     size: int | None = None
+    pre_hooks: tuple[Instance, ...] = ()
     buffers: frozenset[Hashable] = frozenset()
     parameter_origins: frozenset[Site] = frozenset()
     reaches_gpu = False

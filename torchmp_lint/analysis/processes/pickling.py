@@ -38,6 +38,8 @@ from torchmp_lint.knowledge.effects import Effect
 
 BAGGAGE = Key("baggage")
 """What a library has attached to a module or function, and pickle meets with it."""
+REDUCER = Key("reducer")
+"""In a process's state, with a class's place or a library's name: pickle can send such objects."""
 _MAX_ROUTE = 120
 
 
@@ -71,6 +73,8 @@ def contents(
             if pickled and isinstance(value, Instance) and defines(value.cls, "__reduce__", "__reduce_ex__"):
                 waiting.append(found._replace(value=_ask(m, value)))
                 continue
+            if pickled and isinstance(value, Instance) and _has_a_reducer(m, value):
+                continue
             parcels.append(found)
             for inner in _inside(m, found, pickled):
                 if not isinstance(inner.value, Const):
@@ -83,6 +87,13 @@ def contents(
         site = lost.slot.target if lost.slot else m.nowhere
         m.policy.skip(m, site, lost.route, Reason.SIZE, Effect.MAKES_UNPICKLABLE.value)
     return parcels
+
+
+def _has_a_reducer(m: Machine, value: Instance) -> bool:
+    """A library's type is seldom named as the call that makes it, so any of that library's will do."""
+    if value.cls:
+        return (REDUCER, value.cls.site) in m.state.cell
+    return value.fact is not None and (REDUCER, value.fact.name.partition(".")[0]) in m.state.cell
 
 
 def _is_put_away(value: Instance, parcel: Parcel, choices: tuple[Value, ...]) -> bool:

@@ -66,7 +66,10 @@ def _untouched(value: Value) -> list[_State]:
 
 
 def note_state(m: Machine, state: Dictionary, module: Instance) -> None:
-    state.trace = _State(m.new(Heap, state.site), module)
+    # The handler of a failed `model.module.state_dict()` is reached only by the bare model.
+    is_for_bare = m.context.in_handler and surroundings.is_tried(m, state.site, "AttributeError")
+    inner = instances(module.cell.get("module")) if module.kind in wrapped_paths.WRAPPERS else []
+    state.trace = _State(m.new(Heap, state.site), inner[0] if inner and is_for_bare else module)
 
 
 def loaded(m: Machine, content: Value, call: Call) -> Value:

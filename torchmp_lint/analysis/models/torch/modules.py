@@ -241,6 +241,8 @@ def _register(m: Machine, module: Instance, call: Call) -> Value:
 )
 def _add_hook(m: Machine, module: Instance, call: Call) -> Value:
     hook = m.new_instance(call.site, Fact("hook"), function=call.first)
+    if call.name == "register_forward_pre_hook":
+        module.notes.pre_hooks += (hook,)
     earlier = [module.cell[HOOKS]] if HOOKS in module.cell else []
     m.store.write(module, HOOKS, m.new_tuple(call.site, hook, *earlier))
     return hook

@@ -58,7 +58,7 @@ def _call(m: Machine, module: Instance, call: Call) -> Value:
             or any(traits_of(v) & ON_REPLICA or isinstance(v, Container) for v in call.values)
         ):
             module.notes.used = True
-        return m.call_method(module, "forward", call)
+        return _run(m, module, "forward", call)
     module.notes.used = True
     if m.passes.detail >= Detail.NO_PASSES and module.cls:
         return Tensor(call.site, device_of(module), OUTPUT)
@@ -73,13 +73,20 @@ def _call(m: Machine, module: Instance, call: Call) -> Value:
 def _make_pass(m: Machine, module: Instance, name: str, call: Call) -> Value:
     """A pass that leaves tensors in a plain container is made again, as the next replica would find it."""
     began = len(m.log.events)
-    result = m.call_method(module, name, call)
+    result = _run(m, module, name, call)
     if m.passes.follows_every_pass and any(
         isinstance(event, Access) and event.in_place and traits_of(event.written or NONE) & ON_REPLICA
         for event in m.log.events[began:]
     ):
-        m.aside(partial(m.call_method, module, name, call))
+        m.aside(partial(_run, m, module, name, call))
     return result
+
+
+def _run(m: Machine, module: Instance, name: str, call: Call) -> Value:
+    """A pre-hook may compute a weight anew for each pass, as a weight norm does."""
+    for hook in module.notes.pre_hooks if name == "forward" else ():
+        m.call(hook.cell["function"], Call(call.site, module, m.new_tuple(call.site, *call.args)))
+    return m.call_method(module, name, call)
 
 
 def _as_input(m: Machine, value: Value, depth: int = 0) -> Value:
