@@ -5,7 +5,7 @@ copied as it is, and still refers to the original module, whose weights are on t
 
 It is an error when the wrapper is called with a batch that it may split, and the call gets there. It is a
 warning without such a call, or if the only sign of a wrapper is an `isinstance` test. It is not reported for
-code that reads only plain values, for a function that is given the module, or under DDP.
+code that reads only plain values, for a function that is given the module or its method, or under DDP.
 """
 
 from __future__ import annotations

@@ -48,6 +48,7 @@ from torchmp_lint.analysis.models.ranks.watching import (
 )
 from torchmp_lint.analysis.models.torch.collectives import is_world
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
 _ALONE = Const("alone")
@@ -65,6 +66,9 @@ def _join(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     set_state(m, GROUP, TRUE if has_others else _ALONE)
     if isinstance(rank, Unknown) and rank.traits & BY_RANK:
         ledger(m).rank = rank
+        # The variable is marked too, so that a device's name which is made from it is recognised.
+        if isinstance(written := dict(call.node.keywords).get("rank") if call.node else None, ir.Name):
+            m.assign(written, with_traits(rank, GLOBAL_RANK), call.site)
     if count == 1 or is_this_machine(arguments.get("init_method", NONE)):
         m.signal(call.site, Sign.ONE_MACHINE)
     ledger(m).joined_at = m.store.tick()

@@ -41,13 +41,12 @@ _MEAN = Const("mean")
 class _Reduced(Trace):
     """Something else was done to it. If only on some paths, those are taken to be the right ones."""
 
+    wrapper: Instance
+    """The one that had gathered it. A loss module may have a wrapper of its own."""
     gives_way = True
 
     def after(self, m: Machine, value: Value, step: Step) -> Trace | None:
         return self if step.kind in ("operand", "method") and m.context.forward is None else None
-
-
-_REDUCED = _Reduced()
 
 
 @dataclass(frozen=True)
@@ -60,29 +59,29 @@ class _Gathered(Trace):
     is_sure: bool = True
 
     def after(self, m: Machine, value: Value, step: Step) -> Trace | None:
-        parts = options(value)
+        parts, reduced = options(value), _Reduced(self.wrapper)
         # An entry that is replaced in an unknown result may be the loss, by its mean.
         if step.kind == "changed":
             m.first_time("changed", self.site)
-        if any(part.trace is _REDUCED for part in parts) or ("changed", self.site) in m.log.once:
-            return _REDUCED
+        if any(part.trace == reduced for part in parts) or ("changed", self.site) in m.log.once:
+            return reduced
         if step.kind == "method" and step.name == "backward":
             self._note_backward(m, step)
         if step.kind in ("operand", "method"):
             keeps = step.name != "@" if step.kind == "operand" else step.name in _KEEP_THE_SHAPE
-            return self if keeps else _REDUCED
+            return self if keeps else reduced
         if step.kind == "argument":
-            return self if step.name in ("scale", "scale_loss") else _REDUCED
+            return self if step.name in ("scale", "scale_loss") else reduced
         # Only what may be a tuple or a dictionary has parts that are gathered each by itself. If `forward`
         # returns one on some paths and a tensor on others, code that takes it apart expects the first.
         has_parts = any(isinstance(part, Container) for part in parts)
         if not has_parts and any(isinstance(p, Tensor) and not p.traits & MAYBE_MODULE for p in parts):
-            return _REDUCED
+            return reduced
         if step.name or isinstance(constant(step.other), str):
             return self
         # A library's model puts its loss first in a tuple. Any other index may pick one replica's.
         is_tuple = step.other == Const(0) and (has_parts or self.may_be_a_librarys)
-        return replace(self, is_sure=False) if is_tuple else _REDUCED
+        return replace(self, is_sure=False) if is_tuple else reduced
 
     def _note_backward(self, m: Machine, step: Step) -> None:
         has_gradient = step.call is None or step.call.open or (step.call.get(0, "gradient") or NONE) != NONE

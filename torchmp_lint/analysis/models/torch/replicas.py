@@ -97,7 +97,8 @@ def original_slot(m: Machine) -> Slot | None:
     if stored is None:
         return None
     given = (option for value in stored.given for option in options(value))
-    return None if any(isinstance(each, Instance) and each.is_module for each in given) else stored.slot
+    owners = (each.receiver if isinstance(each, Bound) else each for each in given)
+    return None if any(isinstance(each, Instance) and each.is_module for each in owners) else stored.slot
 
 
 def of_the_original(weight: Tensor, slot: Slot) -> Tensor:
