@@ -12,7 +12,7 @@ In a name, `{a,b}` lists alternatives and a final `*` matches any ending; the lo
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -89,6 +89,12 @@ class Knowledge:
             return self.fact(name)
         is_torchs = library != "builtins" and not suggests("has_other_loaders", library)
         return self.fact("torch.utils.data.DataLoader") if is_torchs else None
+
+    def fact_of_forward(self, bases: Iterable[str]) -> Fact | None:
+        """A class that defines `forward` is a module, if it derives from a library's unknown class."""
+        libraries = (base.partition(".")[0] for base in bases if not self.fact_of_base(base))
+        is_module = any(each not in sys.stdlib_module_names for each in libraries)
+        return self.fact("torch.nn.Module") if is_module else None
 
     def names_by_library(self) -> dict[str, list[str]]:
         """The names and patterns that have a fact, under the top-level name of their library."""

@@ -114,8 +114,12 @@ class Graph:
 
     def _class(self, cls: DefId) -> Node:
         """Whoever names a class may build it and run its special methods, or one that its base calls."""
-        node = Node()
-        for base in self.symbols.lineage(cls):
+        node, lineage = Node(), self.symbols.lineage(cls)
+        libraries = [base for base in lineage if isinstance(base, str)]
+        if any("forward" in self.symbols.members(base) for base in lineage if isinstance(base, DefId)):
+            guessed = self.knowledge.fact_of_forward(libraries)
+            node.direct |= guessed.effects if guessed else 0
+        for base in lineage:
             if isinstance(base, str):
                 fact = self.knowledge.fact_of_base(base)
                 called = _CALLED_BY_BASE.get(fact.kind) if fact else None

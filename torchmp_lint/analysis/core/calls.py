@@ -8,6 +8,7 @@ from torchmp_lint.analysis.core import enums, guards, hooks, loaded, names, trac
 from torchmp_lint.analysis.core.definitions import METACLASS, defines, find
 from torchmp_lint.analysis.core.functions import call_function, default_argument
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.ranks import only_on
 from torchmp_lint.analysis.core.registry import FUNCTIONS, INITIALISERS, method_model
 from torchmp_lint.analysis.core.values import (
     CONTENTS,
@@ -99,6 +100,9 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
             # Whichever of them the receiver is, that one has changed.
             return join_all([path() for path in paths])
         return guards.one_of(m, others, paths) or UNKNOWN
+    if type(receiver) is Instance and receiver.notes.is_listed_by_rank and m.ranks & ~receiver.notes.built_on:
+        with only_on(m, receiver.notes.built_on):
+            return call_method(m, receiver, name, arguments)
     if name == "__new__" and isinstance(cls := arguments.get(0), Class):
         if find(cls, METACLASS) and len(arguments.args) == 4:
             return cls  # a metaclass asks for the class that is being defined
@@ -222,7 +226,7 @@ def _is_inherited(receiver: Value, name: str) -> bool:
 
 def _allocate(m: Machine, cls: Class, site: Site) -> Instance:
     instance = m.new_instance(site, cls.fact)
-    instance.cls = cls
+    instance.cls, instance.notes.built_on = cls, m.ranks
     instance.watched = instance.is_module
     if instance.kind in ("dict_subclass", "list_subclass"):
         # Such dictionaries mostly hold settings, and may have keys that were not seen to be set.

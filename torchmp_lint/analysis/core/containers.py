@@ -8,7 +8,7 @@ from functools import partial
 
 from torchmp_lint.analysis.core import enums, guards, hooks, loaded, names, traces, twins
 from torchmp_lint.analysis.core.definitions import defines
-from torchmp_lint.analysis.core.events import Access, Action
+from torchmp_lint.analysis.core.events import FIRST_RANK, OTHER_RANK, Access, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import has_method
 from torchmp_lint.analysis.core.values import (
@@ -357,6 +357,8 @@ def _open_settings(m: Machine, config: Config) -> None:
 
 def append(m: Machine, target: Container, more: Items, site: Site) -> None:
     note_change(m, target, site, more.element)
+    for listed in instances(more.element) if m.ranks in (FIRST_RANK, OTHER_RANK) else ():
+        listed.notes.is_listed_by_rank |= listed.notes.built_on == m.ranks
     _add(m, target, ITEMS, more, exact=True)
 
 

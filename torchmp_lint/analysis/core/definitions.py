@@ -195,6 +195,8 @@ def _make_class(m: Machine, node: ir.ClassDef, bases: list[Value]) -> Class:
     run_frame(m, frame, node.body, cls.site)
     if cls.fact is None and (containers := cls.library_bases & _CONTAINERS.keys()):
         cls.fact = Fact(_CONTAINERS[min(containers)], min(containers))
+    if cls.fact is None and defines(cls, "forward"):
+        cls.fact = m.knowledge.fact_of_forward(cls.library_bases)
     if any((fact := m.knowledge.fact(base)) and fact.kind == "enum" for base in cls.library_bases):
         enums.make_members(m, cls)
     if hook := find(cls, "__init_subclass__", after=cls):

@@ -21,6 +21,10 @@ class Notes:
     used = False
     """Whether the program has exercised it, so that the end of the run need not."""
     constructing = False
+    built_on = 0
+    """The ranks that have built it, if its class is the project's."""
+    is_listed_by_rank = False
+    """Whether only some ranks have built it and put it in a list, as is done with hooks that log."""
     half_built = False
     """Whether a call was skipped while it was being built."""
     may_hide_a_cause = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from torchmp_lint.analysis.core.values import External, Instance, Module, Sequence, Value
+from torchmp_lint.analysis.core.values import External, Instance, Module, Sequence, SomeModule, Value
 from torchmp_lint.knowledge import Fact, builtin_knowledge
 
 BY_VALUE = ("dill", "cloudpickle")
@@ -23,7 +23,7 @@ class Refusal(NamedTuple):
 
 def why_unpicklable(value: Value, purpose: str, pickler: str = "") -> Refusal | None:
     """`purpose` is that of the `Send`: locks and queues can be pickled only while a process starts."""
-    if isinstance(value, Module) or (isinstance(value, External) and value.is_module):
+    if isinstance(value, (Module, SomeModule)) or (isinstance(value, External) and value.is_module):
         advice = "import the module where it is used, rather than keeping it"
         refusal = Refusal("a module", "cannot pickle 'module' object", "module", advice)
         return None if pickler in BY_VALUE else refusal

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from torchmp_lint.analysis.core.definitions import defines
-from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK
+from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, Iteration
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import only_on
 from torchmp_lint.analysis.core.registry import method
@@ -19,7 +19,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
 )
 from torchmp_lint.analysis.models.frameworks import lightning_strategies as strategies
-from torchmp_lint.analysis.models.frameworks.lightning_hooks import TRAINER, run_hooks
+from torchmp_lint.analysis.models.frameworks.lightning_hooks import TRAINER, go_to_next_epoch, run_hooks
 from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of
 from torchmp_lint.analysis.models.torch import cuda, loaders
 from torchmp_lint.analysis.models.torch.modules import hand_to_framework
@@ -45,6 +45,9 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
             if defines(owner.cls, "setup"):
                 with m.policy.for_configured(m):
                     m.invoke(owner, "setup", site, NUMBER)
+        if modules := instances(join_all(call.values), "data_module"):
+            m.store.write(trainer, "datamodule", join_all(modules))
+        began = len(m.log.events)
         for value in call.values:
             loaders.consume(m, value, site)
         for hook in hooks:
@@ -55,6 +58,9 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
                     paths = [partial(_consume_hook, m, source, hook, site) for source in sources]
                     m.policy.each_alternative(m, paths, site)
                     break
+        if stage == "fit":
+            used = [each.loader for each in m.log.events[began:] if isinstance(each, Iteration)]
+            go_to_next_epoch(m, trainer, model, used, site)
         with only_on(m, ALL_RANKS if strategies.has_ranks(m, trainer) and m.ranks == ALL_RANKS else 0):
             run_hooks(m, trainer, model, site, stage)
         return UNKNOWN

@@ -6,6 +6,8 @@ from functools import partial
 
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.constants import truth
+from torchmp_lint.analysis.core.definitions import defines
+from torchmp_lint.analysis.core.events import Iteration
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.readings import is_filled_by_rank
 from torchmp_lint.analysis.core.registry import attribute, initialiser, keep_arguments, method
@@ -36,6 +38,7 @@ _STAGES = {
     "predict": ("predict",),
 }
 """The words in the names of the hooks that each of the trainer's methods calls."""
+_BETWEEN_EPOCHS = ("on_train_epoch_end", "on_epoch_end", "on_epoch_start", "on_train_epoch_start")
 _STAGE_WORDS = frozenset(word for words in _STAGES.values() for word in words)
 
 
@@ -57,12 +60,31 @@ def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site, stage: st
     modules = instances(model, "module")
     with keeping_unused(modules):
         for owner in (*modules, *instances(containers.spread_out(listed), "lightning_callback")):
-            arguments = (
-                Call.from_outside(site) if owner.is_module else Call.from_outside(site, trainer, model)
-            )
             for name in hooks_with(m, owner, wanted):
                 if others.isdisjoint(name.split("_")):
-                    m.aside(partial(m.call_method, owner, name, arguments))
+                    m.aside(partial(m.call_method, owner, name, _arguments(owner, trainer, model, site)))
+
+
+def go_to_next_epoch(m: Machine, trainer: Instance, model: Value, used: list[Instance], site: Site) -> None:
+    """Run the hooks between two epochs, if workers outlive the first. A hook may change their dataset."""
+    kept = [each for each in used if truth(each.cell.get("persistent_workers", FALSE))]
+    reloads = (value for name, value in trainer.notes.arguments.items() if name.startswith("reload_"))
+    if not kept or any(truth(each) is not False for each in reloads):
+        return
+    m.store.write(trainer, "train_dataloader", used[-1])
+    modules = instances(model, "module")
+    callbacks = instances(containers.spread_out(trainer.cell.get("callbacks", NONE)), "lightning_callback")
+    with keeping_unused(modules):
+        for owner in (*modules, *callbacks):
+            for name in _BETWEEN_EPOCHS:
+                if defines(owner.cls, name):
+                    m.aside(partial(m.call_method, owner, name, _arguments(owner, trainer, model, site)))
+    for loader in kept:
+        m.emit(Iteration(site, loader, None, True))
+
+
+def _arguments(owner: Instance, trainer: Instance, model: Value, site: Site) -> Call:
+    return Call.from_outside(site) if owner.is_module else Call.from_outside(site, trainer, model)
 
 
 @attribute("module data_module", "trainer")

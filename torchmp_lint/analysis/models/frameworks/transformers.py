@@ -44,6 +44,11 @@ _LOOPS = ("evaluation_loop", "prediction_loop")
 def _configure(m: Machine, instance: Instance, call: Call) -> None:
     keep_arguments(m, instance, call)
     if instance.kind == "hf_trainer":
+        if (
+            instance.cell.get("model", NONE) == NONE
+            and (maker := call.keywords.get("model_init", NONE)) != NONE
+        ):
+            m.store.write(instance, "model", m.call(maker, Call(call.site)))
         instance.notes.ready = m.ranks == ALL_RANKS  # one that only some ranks build waits for no others
 
 
