@@ -94,7 +94,7 @@ class Knowledge:
         """A class that defines `forward` is a module, if it derives from a library's unknown class."""
         libraries = (base.partition(".")[0] for base in bases if not self.fact_of_base(base))
         is_module = any(each not in sys.stdlib_module_names for each in libraries)
-        return self.fact("torch.nn.Module") if is_module else None
+        return replace(self.facts["torch.nn.Module"], options={"is_guessed": True}) if is_module else None
 
     def names_by_library(self) -> dict[str, list[str]]:
         """The names and patterns that have a fact, under the top-level name of their library."""

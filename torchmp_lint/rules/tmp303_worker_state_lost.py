@@ -45,6 +45,8 @@ def check(program: Program) -> Iterator[Hazard]:
 
 def _may_be_shared(access: Access) -> bool:
     """A program that keeps a manager's container on one path does so on the one with workers."""
+    if access.changes_a_tensor:
+        return True
     held = options(access.owner.cell.get(access.name, NONE))
     return len(held) > 1 and any(instances(each, "proxy", "shared_memory", "primitive") for each in held)
 
@@ -92,6 +94,13 @@ def _is_lazy_handle(write: Access) -> bool:
     return isinstance(write.written, Instance) and not write.in_place
 
 
+def _opens_a_handle(program: Program, write: Access) -> bool:
+    """Unlike a new transform, a handle that the parent opens for itself is not meant for the workers."""
+    return _is_lazy_handle(write) and not any(
+        each.kind == "transform" or program.defines(each.cls, "__call__") for each in instances(write.written)
+    )
+
+
 def _unseen_by_worker(
     program: Program, start: Start, loader: Instance, in_worker: list[Access], later: list[Access]
 ) -> Iterator[Hazard]:
@@ -104,7 +113,8 @@ def _unseen_by_worker(
             for it in iterations
         )
         is_cache = any(access.site == write.site for access in same)  # the workers fill their own
-        is_harmless = is_cache or _is_lazy_handle(write) or _is_built_anew(program, iterations, write)
+        is_harmless = is_cache or write.changes_a_tensor or _opens_a_handle(program, write)
+        is_harmless = is_harmless or _is_built_anew(program, iterations, write)
         if same and same[0].written is None and runs_again and not is_harmless:
             yield Hazard(
                 write.site,

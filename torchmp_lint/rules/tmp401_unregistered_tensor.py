@@ -6,7 +6,8 @@ made: one on the CPU fails on the first GPU, and one on a GPU fails on the secon
 
 It is an error when a program moves the module to a GPU and the tensor stays on the CPU, when `DataParallel`
 splits a batch for a module whose tensor is on a GPU, or when a program trains a module whose parameter was
-lost. It is a warning while no program makes that move or such a call.
+lost. It is a warning while no program makes that move or such a call, and in a subclass of a library's module
+that is not known, which may have registered the name.
 
 It is not reported when the tensor is moved to the input's device at use, or for a CPU index, or a 0-dim CPU
 tensor that is not updated in place. Without a wrapper, only `--strict` reports a tensor that each rank builds
@@ -15,7 +16,7 @@ on its own GPU, or one that an override of `_apply` or `to` moves.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from torchmp_lint.analysis.core.events import Mix
@@ -55,8 +56,18 @@ def check(program: Program) -> Iterator[Hazard]:
     if program.fell_back_to_cpu:
         return
     mixes = (mix for mix in program.events(Mix) if not program.is_stored_code(mix.slot))
-    hazards = [hazard for mix in mixes for hazard in as_reached(mix, _judge(program, mix))]
+    hazards = [hazard for mix in mixes for hazard in as_reached(mix, _as_known(mix, _judge(program, mix)))]
     yield from sorted(hazards, key=lambda hazard: hazard.severity != "error")
+
+
+def _as_known(mix: Mix, hazards: Iterable[Hazard]) -> Iterator[Hazard]:
+    """A library's base class that is not known may have a buffer or a property of that name."""
+    for hazard in hazards:
+        if mix.slot.owner.option("is_guessed"):
+            hazard.severity = "warning"
+            hazard.outcome = f"{hazard.outcome}, unless its base class registers `{mix.slot.name}`"
+            hazard.hints = {**hazard.hints, "obstacle": ("its base class may have registered that name",)}
+        yield hazard
 
 
 def _judge(program: Program, mix: Mix) -> Iterator[Hazard]:

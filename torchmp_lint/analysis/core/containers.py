@@ -357,8 +357,10 @@ def _open_settings(m: Machine, config: Config) -> None:
 
 def append(m: Machine, target: Container, more: Items, site: Site) -> None:
     note_change(m, target, site, more.element)
-    for listed in instances(more.element) if m.ranks in (FIRST_RANK, OTHER_RANK) else ():
-        listed.notes.is_listed_by_rank |= listed.notes.built_on == m.ranks
+    if m.ranks in (FIRST_RANK, OTHER_RANK):
+        target.may_go_by_rank = True
+        for listed in instances(more.element):
+            listed.notes.is_listed_by_rank |= listed.notes.built_on == m.ranks
     _add(m, target, ITEMS, more, exact=True)
 
 

@@ -114,7 +114,9 @@ def _decorated(m: Machine, node: ir.FunctionDef | ir.ClassDef) -> Value:
         elif isinstance(value, Function):
             # An unknown decorator most likely wraps the function and may supply some of its arguments.
             value.signature_known = False
-            if any(suggests("one_rank_only", name) for name in surroundings.names_in(written)):
+            mentioned = surroundings.names_in(written)
+            value.is_configured |= any(suggests("supplies_arguments", name) for name in mentioned)
+            if any(suggests("one_rank_only", name) for name in mentioned):
                 value.only_on = FIRST_RANK
     return value
 

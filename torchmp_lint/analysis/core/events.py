@@ -320,6 +320,8 @@ class Access(Event):
     in_place: bool = False
     accumulates: bool = False
     """Whether it is written by `+=` or the like."""
+    changes_a_tensor: bool = False
+    """Whether that changes a tensor in place, which may be in shared memory."""
 
 
 @dataclass(eq=False)

@@ -184,6 +184,9 @@ def _is_straight(body: ir.Block) -> bool:
 
 
 def _bind_arguments(m: Machine, function: Function, call: Call, scope: Scope) -> None:
+    if function.is_configured:
+        call = call.with_args(*call.args)
+        call.open = True
     keywords = dict(call.keywords)
     used = 0
     for parameter in function.node.parameters:

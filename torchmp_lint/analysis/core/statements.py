@@ -183,6 +183,7 @@ def _update(m: Machine, node: ir.Update) -> bool:
             and isinstance(node.target, ir.Attribute)
         ):
             write.accumulates = write.name == node.target.name
+            write.changes_a_tensor = write.accumulates and type(old) is Tensor
     return True
 
 

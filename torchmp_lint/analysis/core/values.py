@@ -342,6 +342,8 @@ class Function(Heap):
     owner: Class | None = None
     wraps: Value | None = None
     signature_known = True
+    is_configured = False
+    """Whether a decorator may replace its defaults with a config's values, as those of gin and sacred do."""
     remembers = False
     by_value = False
     parallel = False

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from torchmp_lint.analysis.core import containers
-from torchmp_lint.analysis.core.definitions import find
+from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.events import Access, LooseCall, Pass
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import finisher, method
@@ -134,6 +134,14 @@ def _assume_a_pass(m: Machine, module: Instance) -> None:
         m.first_time("assumed pass", module.cls, turn) for turn in range(m.policy.assumed_passes)
     ):
         return
+    m.aside(partial(_start_and_pass, m, module))
+
+
+def _start_and_pass(m: Machine, module: Instance) -> None:
+    """A trainer calls some hooks once the module is on its device, and these may move what it keeps."""
+    for name in module.option("start_hooks") or ():
+        if defines(module.cls, name):
+            m.invoke(module, name, module.site)
     for name in ("forward", "__call__", *(module.option("hooks") or ())):
         body = find(module.cls, name) if module.cls else None
         if body is None:

@@ -29,6 +29,9 @@ from torchmp_lint.analysis.models.torch import code_shapes, cuda, replicas
 from torchmp_lint.analysis.models.torch.overrides import MOVERS
 from torchmp_lint.analysis.models.torch.tensor_math import is_left_behind
 
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+_LOSS_WEIGHTS = ("weight", "pos_weight")
+
 
 @hooks.stored_in_module.model
 def stored(m: Machine, slot: Slot, value: Value) -> Value:
@@ -49,7 +52,7 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
         return value
     if value.traits & BUFFER and notes.constructing:
         notes.buffers |= {slot.name}  # whatever is assigned to a buffer's name later is a buffer too
-    if value.traits & BUFFER or slot.name in notes.buffers:
+    if value.traits & BUFFER or slot.name in notes.buffers or _is_inherited_buffer(slot):
         return replace(value, traits=value.traits | BUFFER, stray=None)
     if m.context.forward or (m.context.serving and not notes.constructing):
         return value
@@ -60,6 +63,12 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
         return replace(value, stray=earlier.stray)
     is_made_here = m.frame.receiver is slot.owner and value.origin[:2] == slot.target[:2]
     return replace(value, stray=slot if notes.constructing or is_made_here else None)
+
+
+def _is_inherited_buffer(slot: Slot) -> bool:
+    """Torch's norms and losses register these names even when they hold `None`."""
+    base = slot.owner.fact.short_name if slot.owner.fact and slot.owner.kind == "layer" else ""
+    return ("Norm" in base and slot.name in _STATISTICS) or ("Loss" in base and slot.name in _LOSS_WEIGHTS)
 
 
 @hooks.is_handed_in.model
