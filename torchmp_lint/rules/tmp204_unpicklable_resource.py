@@ -5,9 +5,10 @@ dataset that opens lmdb, h5py or a file in `__init__`: it works under `fork`, an
 spawned.
 
 The `.keys()` of something unknown give a warning, since not only dictionaries have them.
-It is not reported when the child opens the resource, or when `__getstate__` leaves it out. dill, which
-`multiprocess`, pathos and `datasets` use, also takes thread locks and plain files; cloudpickle takes text
-files that are open for reading. Both send a local function with the variables that it captures.
+It is not reported when the child opens the resource, when `__getstate__` leaves it out, or when `copyreg` has
+a reducer for it. dill, which `multiprocess`, pathos and `datasets` use, also takes thread locks and plain
+files; cloudpickle takes text files that are open for reading. Both send a local function with the variables
+that it captures.
 """
 
 from __future__ import annotations

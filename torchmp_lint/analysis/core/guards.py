@@ -176,8 +176,13 @@ def operand(m: Machine, node: ir.Logic, later: ir.Expr, so_far: Value) -> Value:
 def note_loop(m: Machine, source: Value, began: int) -> None:
     """A loop since `began` over a list that only some ranks have filled is as good as a test of the rank."""
     if is_filled_by_rank(source):
-        sides = range(began, m.store.tick()), range(0)
-        m.emit(Decision(m.nowhere, "test", sides, Reading(is_flag=True)))
+        note_lost_condition(m, began)
+
+
+def note_lost_condition(m: Machine, began: int) -> None:
+    """What has run since `began` depends on an earlier condition, which may have been about ranks."""
+    sides = range(began, m.store.tick()), range(0)
+    m.emit(Decision(m.nowhere, "test", sides, Reading(is_flag=True)))
 
 
 def note_statement(m: Machine, node: ir.Expr) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from torchmp_lint.analysis.core import cleanup, containers
+from torchmp_lint.analysis.core import cleanup, containers, guards
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.functions import run_function
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
@@ -156,8 +156,11 @@ def _unwind(m: Machine, stack: Instance, call: Call) -> Value:
         heir = m.new_instance(call.site, stack.fact)
         heir.cell[_EXITS] = exits or NONE
         return heir
-    for manager in reversed(containers.stored(exits).values) if isinstance(exits, Sequence) else ():
+    pushed, began = containers.stored(exits) if isinstance(exits, Sequence) else EMPTY, m.store.tick()
+    for manager in reversed(pushed.values):
         cleanup.leave(m, manager, call.site)
+    if m.watches_ranks and not pushed.exact:
+        guards.note_lost_condition(m, began)  # some were pushed on some paths only
     if before := stack.cell.get(_GRAD_BEFORE):
         m.store.write(m.state, GRAD_ENABLED, before)
     return NONE

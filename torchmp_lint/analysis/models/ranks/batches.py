@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 from torchmp_lint.analysis.core.constants import across_traits, truth
 from torchmp_lint.analysis.core.events import Action, Event, Signal
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -137,6 +139,8 @@ def _iterate(m: Machine, loader: Value, call: Call, proceed: Proceed) -> Value:
 def _order_of(m: Machine, loader: Instance, fetching: list[Event]) -> Order:
     cell = loader.cell
     samplers = [each for name in ("sampler", "batch_sampler") for each in options(cell.get(name, NONE))]
+    inner = (each.cell.get("sampler", UNKNOWN) if _is_a_plain_batcher(each) else each for each in samplers)
+    samplers = [option for each in inner for option in options(each)]
     hints = {getattr(each, "hint", "?") for each in samplers if each != NONE}
     if loader.notes.managed or not hints <= {IN_ORDER.hint, SHUFFLED.hint, SELF_SEEDED.hint}:
         return Order.OWN
@@ -166,6 +170,11 @@ def _order_of(m: Machine, loader: Instance, fetching: list[Event]) -> Order:
     if False in seeded:
         return Order.OWN
     return Order.PERHAPS_SEEDED if None in seeded else Order.SEEDED if seeded else Order.FIXED
+
+
+def _is_a_plain_batcher(sampler: Value) -> TypeGuard[Instance]:
+    """Torch's own `BatchSampler` keeps the order of the sampler inside it."""
+    return isinstance(sampler, Instance) and sampler.kind == "batch_sampler" and sampler.cls is None
 
 
 def _is_known(dataset: Value, fetching: list[Signal]) -> bool:

@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.traces import Step, Trace
 from torchmp_lint.analysis.core.values import (
     ARRAY,
     COUNTER,
+    FALSE,
     MAYBE_MODULE,
     NONE,
     SMALL,
@@ -97,7 +98,8 @@ class _Shared(Trace):
         view = Tensor(step.site)
         if step.name == "to" and step.call and step.call.node:
             # A variable may hold the CPU only because this run has no GPU.
-            return view if step.call.node.args == (ir.Literal("cpu"),) else None
+            copies = step.call.keywords.get("copy", FALSE) != FALSE or "dtype" in step.call.keywords
+            return view if step.call.node.args == (ir.Literal("cpu"),) and not copies else None
         if step.kind in ("method", "attribute"):
             return view if step.name in (_VIEWS if step.kind == "method" else ("data", "T")) else None
         if step.kind == "argument":
