@@ -110,6 +110,8 @@ class CheckResult:
     """The other boundaries."""
     baselined: int = 0
     """How many findings a baseline has hidden."""
+    in_other_files: int = 0
+    """How many the named files' code runs into, whose cause and boundary are both in other files."""
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,9 @@ def mixed(project, lambda_script, monkeypatch):
     found = Standing.findings
 
     def findings(self, files):
-        for each in found(self, files):
-            yield replace(each, severity="warning" if each.location.path.stem == "doubtful" else "error")
+        for file, alike in found(self, files):
+            level = "warning" if alike[0].location.path.stem == "doubtful" else "error"
+            yield file, [replace(each, severity=level) for each in alike]
 
     monkeypatch.setattr(Standing, "findings", findings)
     return project({"sure.py": lambda_script, "doubtful.py": lambda_script})

@@ -166,3 +166,34 @@ def test_boundaries_says_where_it_lost_track(project):
 def test_boundaries_says_that_a_loader_without_workers_sends_nothing(project, lambda_script):
     [entry] = engine.boundaries([project({"run.py": lambda_script.replace("=2", "=0")})])
     assert [(boundary.start_methods, boundary.crossings) for boundary in entry.boundaries] == [((), ())]
+
+
+TWO_LOADERS = """\
+from torch.utils.data import DataLoader
+if __name__ == "__main__":
+    collate = lambda batch: batch
+    list(DataLoader([1], num_workers=2, collate_fn=collate)){}
+    list(DataLoader([2], num_workers=2, collate_fn=collate)){}
+"""
+
+
+@pytest.mark.parametrize(
+    ("comments", "lines"), [(("", ""), [4]), (("  # noqa", ""), [5]), (("  # noqa", "  # noqa"), [])]
+)
+def test_noqa_at_one_boundary_leaves_another_in_the_same_program(project, comments, lines):
+    findings = check([project({"train.py": TWO_LOADERS.format(*comments)})]).findings
+    assert [each.location.line for finding in findings for each in finding.related] == lines
+
+
+def test_a_named_script_tells_of_the_findings_that_lie_wholly_in_other_files(project, cli, lambda_script):
+    library = lambda_script.replace('if __name__ == "__main__":', "def train():")
+    project(
+        {
+            "library.py": library,
+            "main.py": 'import library\nif __name__ == "__main__":\n    library.train()\n',
+        }
+    )
+    outcome = cli("main.py")
+    assert (outcome.status, "All checks passed" in outcome.out) == (0, False)
+    assert "runs into 1 finding in other files" in outcome.out
+    assert (check(["main.py"]).in_other_files, check(["."]).in_other_files) == (1, 0)

@@ -860,3 +860,17 @@ def test_a_script_that_another_imports_keeps_what_that_one_takes(program, fix_he
     fix_here(unsafe=True)
     text = (folder / "main.py").read_text()
     assert text.endswith('\nwidth = len("four")\n\nif __name__ == "__main__":\n    in_child(abs, width)\n')
+
+
+def test_functions_of_one_name_in_nested_branches_are_numbered(program, fix_here):
+    arm = "            def scale(x):\n                return x * {}\n"
+    inner = "        if twice:\n" + arm + "        else:\n" + arm
+    body = "    if large:\n" + inner.format(20, 10) + "    else:\n" + inner.format(2, 1)
+    main = 'if __name__ == "__main__":\n    in_child(pick(len(sys.argv) > 1, len(sys.argv) > 2), 3)\n'
+    root = program(
+        f"import sys\nfrom launcher import in_child\ndef pick(large, twice):\n{body}    return scale\n{main}"
+    )
+    assert fix_here().remaining.findings == ()
+    text = (root / "main.py").read_text()
+    for number, factor in enumerate((20, 10, 2, 1), 1):
+        assert f"def pick_scale_{number}(x):\n    return x * {factor}\n" in text

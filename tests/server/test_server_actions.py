@@ -110,3 +110,22 @@ async def test_notebooks(start, project, split_program):
     assert await editor.codes(loader) == []
     [shown] = await editor.diagnostics("data/collate.py")
     assert cell["uri"] in [each.location.uri for each in shown.related_information]
+
+
+async def test_an_editor_that_resolves_actions_gets_each_edit_once_it_is_picked(
+    start, project, cli, lambda_script
+):
+    files = {"train.py": lambda_script}
+    project(files)
+    editor = await start(
+        textDocument={"codeAction": {"dataSupport": True, "resolveSupport": {"properties": ["edit"]}}}
+    )
+    editor.open("train.py")
+    fix, noqa, everything = await editor.actions("train.py", 4, triggerKind=1)
+    assert (fix.edit, everything.edit, fix.is_preferred, bool(noqa.edit)) == (None, None, True, True)
+    edits = [
+        editor.applied(await editor.client.code_action_resolve_async(each)) for each in (fix, everything)
+    ]
+    editor.replace("train.py", LAMBDA, "None")
+    assert (await editor.client.code_action_resolve_async(fix)).edit is None
+    assert edits == [changed_by(cli, editor, files)] * 2

@@ -226,9 +226,10 @@ def _check(
     parts = []
     all_results = _results(requests, progress, seeks_evidence=seeks_evidence)
     for (database, named), results in zip(requests, all_results, strict=True):
-        part = on_deep_stack(partial(_result, database, results, named, filters))
-        path = database.project.settings.baseline
-        parts.append(baselines[path].new_in(part) if path in baselines and path else part)
+        part, others = on_deep_stack(partial(_result, database, results, named, filters))
+        if (path := database.project.settings.baseline) and path in baselines:
+            part, others = baselines[path].new_in(part), baselines[path].new_in(others)
+        parts.append(replace(part, in_other_files=len(others.findings)))
     return CheckResult(
         tuple(sorted((f for part in parts for f in part.findings), key=_finding_order)),
         tuple(_in_order(problem for part in parts for problem in part.problems)),
@@ -236,6 +237,7 @@ def _check(
         sum(part.boundaries_checked for part in parts),
         tuple(sorted((u for part in parts for u in part.unfollowed), key=lambda each: each.location.order)),
         sum(part.baselined for part in parts),
+        sum(part.in_other_files for part in parts),
     )
 
 
@@ -248,12 +250,15 @@ def _read_baseline(tree: Tree, path: Path) -> Baseline:
 
 def _result(
     database: Database, results: Mapping[str, FileResult], named: Collection[str], filters: _Filters
-) -> CheckResult:
+) -> tuple[CheckResult, CheckResult]:
+    """The result for the named files, and the findings that naming them has filtered out."""
     standing = Standing(database.plan, results)
     shown = with_readers(database, named, results)
-    findings = reported_findings(database, standing, shown, honour_own_noqa=filters.own_noqa)
+    findings, others = reported_findings(database, standing, shown, honour_own_noqa=filters.own_noqa)
     if filters.settings and database.project.settings.min_severity == "error":
-        findings = [finding for finding in findings if finding.severity == "error"]
+        findings, others = (
+            [each for each in some if each.severity == "error"] for some in (findings, others)
+        )
     checked, unfollowed = coverage(database.files, standing, named)
     return CheckResult(
         tuple(sorted(findings, key=_finding_order)),
@@ -261,7 +266,7 @@ def _result(
         tuple(database.project.root / file for file in sorted({*named, *database.project.named_configs})),
         checked,
         tuple(unfollowed),
-    )
+    ), CheckResult(tuple(others))
 
 
 def _finding_order(finding: Finding) -> tuple[object, str]:

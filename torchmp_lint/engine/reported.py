@@ -16,7 +16,8 @@ _LIBRARIES = ("torch", "multiprocessing", "concurrent")
 
 def reported_findings(
     database: Database, standing: Standing, named: Collection[str], *, honour_own_noqa: bool
-) -> list[Finding]:
+) -> tuple[list[Finding], list[Finding]]:
+    """Those that concern the named files, and those that their programs meet wholly in other files."""
     root, settings = database.project.root, database.project.settings
 
     def name_of(location: Location) -> str:
@@ -26,20 +27,30 @@ def reported_findings(
         source = database.files.parsed(name_of(location)).source
         return is_silenced(source, location, finding.code, finding.name)
 
-    merged: dict[tuple[str, Location], Finding] = {}
-    for finding in standing.findings(database.files):
-        anchors = [related.location for related in finding.related if related.role != "step"]
-        file = name_of(finding.location)
-        if finding.code not in (settings.select or ()) or is_ignored_in(settings, file, finding.code):
+    def is_silenced_anywhere(finding: Finding) -> bool:
+        own, *others = _anchors(finding)
+        checked = (
+            [own, *others] if honour_own_noqa else [at for at in others if at.order[:3] != own.order[:3]]
+        )
+        return any(has_noqa(finding, location) for location in checked)
+
+    shown: dict[tuple[str, Location], Finding] = {}
+    hidden: dict[tuple[str, Location], Finding] = {}
+    for entry_file, alike in standing.findings(database.files):
+        code, location = key = alike[0].code, alike[0].location
+        if code not in (settings.select or ()) or is_ignored_in(settings, name_of(location), code):
             continue
-        if not any(name_of(location) in named for location in (finding.location, *anchors)):
-            continue
-        checked = [finding.location] if honour_own_noqa else []
-        others = [at for at in anchors if honour_own_noqa or at.order[:3] != finding.location.order[:3]]
-        if not any(has_noqa(finding, location) for location in checked + others):
-            key = finding.code, finding.location
-            merged[key] = _merge(merged[key], finding) if key in merged else finding
-    return list(merged.values())
+        left = [each for each in alike if not is_silenced_anywhere(each)]
+        if any(name_of(at) in named for each in left for at in _anchors(each)):
+            shown[key] = _merge(shown[key], left[0]) if key in shown else left[0]
+        elif left and entry_file in named:
+            hidden.setdefault(key, left[0])
+    return list(shown.values()), [each for key, each in hidden.items() if key not in shown]
+
+
+def _anchors(finding: Finding) -> list[Location]:
+    """Its cause, and then its boundaries."""
+    return [finding.location, *(each.location for each in finding.related if each.role != "step")]
 
 
 def _merge(first: Finding, second: Finding) -> Finding:

@@ -17,6 +17,8 @@ Place = list[Any]
 class StoredFinding(TypedDict):
     finding: dict[str, Any]
     """The fields of a `Finding`, with places for locations."""
+    elsewhere: list[dict[str, Any]]
+    """The same cause at other boundaries, in case a `noqa` silences this one."""
     unless: list[str]
     """The facts that drop it when another entry shows one to hold."""
     needs: list[str]
@@ -105,7 +107,8 @@ class Standing:
             for file in pair[1]["covers"]:
                 self._runners.setdefault(file, []).append(pair)
 
-    def findings(self, files: Files) -> Iterator[Finding]:
+    def findings(self, files: Files) -> Iterator[tuple[str, list[Finding]]]:
+        """Each cause with the file of its entry, and a finding for each boundary that it reaches there."""
         for file, entry in self.entries:
             if not entry["findings"]:
                 continue
@@ -119,7 +122,7 @@ class Standing:
                 if is_replaced or not facts.isdisjoint(item["unless"]):
                     continue
                 if finding := self._with_evidence(file, item) if item["needs"] else item["finding"]:
-                    yield _decode_finding(files, finding)
+                    yield file, [_decode_finding(files, each) for each in (finding, *item["elsewhere"])]
 
     def _with_evidence(self, file: str, item: StoredFinding) -> dict[str, Any] | None:
         finding, needs = item["finding"], item["needs"]

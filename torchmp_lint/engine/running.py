@@ -76,11 +76,14 @@ def _analyse_entry(
         met += here
     # The first environment to meet a hazard words it. A Mac goes last, because it is the one without CUDA.
     order = sorted(environments(database.project.settings), key=lambda each: each.platform == "macos")
+    at_boundaries: dict[tuple[str, Site], dict[frozenset[Site], Hazard]] = {}
     for rule, hazard, environment, method in sorted(met, key=lambda each: order.index(each.environment)):
         _, first, methods = found.setdefault((rule.code, hazard.site), (rule, hazard, {}))
         if _weight(hazard) > _weight(first):
             found[rule.code, hazard.site] = rule, hazard, methods
         methods.setdefault(environment, method)
+        if not (hazard.unless or hazard.needs):
+            at_boundaries.setdefault((rule.code, hazard.site), {}).setdefault(_boundaries(hazard), hazard)
     covers: dict[str, str] = {}
     for file, chunk in sorted(executed):
         covers[file] = f"{covers.get(file, ' ')}{chunk} "
@@ -97,15 +100,24 @@ def _analyse_entry(
         pins=[f"{'forks' if pins == {'fork'} else 'spawns'} {file}" for file in covers] if is_pinned else [],
         findings=[
             StoredFinding(
-                finding=_finding(database, *parts),
-                unless=_excuses(entry, *parts[1:]),
-                needs=list(parts[1].needs),
+                finding=_finding(database, rule, hazard, methods),
+                elsewhere=[
+                    _finding(database, rule, other, methods)
+                    for places, other in at_boundaries.get(key, {}).items()
+                    if places != _boundaries(hazard)
+                ],
+                unless=_excuses(entry, hazard, methods),
+                needs=list(hazard.needs),
             )
-            for parts in found.values()
+            for key, (rule, hazard, methods) in found.items()
         ],
         boundaries=notes.boundaries(partial(_place, database)),
         skips=notes.skips(),
     ), executed
+
+
+def _boundaries(hazard: Hazard) -> frozenset[Site]:
+    return frozenset(note.site for note in hazard.notes if note.role == "boundary")
 
 
 def _weight(hazard: Hazard) -> tuple[bool, bool]:

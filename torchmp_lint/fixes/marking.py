@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,6 +44,22 @@ def mark_fixable(
     return replace(
         result, findings=tuple(answers.get(found, Verdict()).marked(found) for found in result.findings)
     )
+
+
+def foretell(
+    findings: Sequence[Finding],
+    paths: Sequence[Path],
+    settings: Settings,
+    *,
+    overlays: Mapping[Path, str],
+    checker: Checker,
+) -> list[Finding]:
+    """These findings, marked as `propose` would fix them. An editor needs no more to list its actions."""
+    return [
+        verdict.marked(finding)
+        for group in groups(findings, paths, settings, overlays, checker)
+        for finding, verdict, _ in _verdicts(group, list(group.findings), Editable(group.list_files(), paths))
+    ]
 
 
 def _verdicts(

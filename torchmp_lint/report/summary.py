@@ -32,6 +32,11 @@ def render(
     lines = _coverage(result)
     if result.baselined:
         lines.append(f"{counted(result.baselined, 'finding')} in the baseline not shown.")
+    if result.in_other_files:
+        others = counted(result.in_other_files, "finding")
+        lines.append(
+            f"This code runs into {others} in other files; check the whole project to see the details."
+        )
     files = {problem.path for problem in result.problems if problem.cell is None}
     cells = [problem for problem in result.problems if problem.cell is not None]
     for count, noun in ((len(files), "file"), (len(cells), "notebook cell")):
@@ -40,7 +45,7 @@ def render(
     advice = _elsewhere(result.findings, machine) if machine else []
     if advice and context.width:
         advice = [[word for line in advice for word in line]]  # one sentence, so the terminal sets its breaks
-    is_clean = not (fixed or result.findings or result.problems or result.unfollowed)
+    is_clean = not (fixed or result.findings or result.problems or result.unfollowed or result.in_other_files)
     headline = words(_headline(result, fixed, written), "green" if is_clean else "")
     return "".join(wrapped(line, context) + "\n" for line in (headline, *map(words, lines), *advice))
 
@@ -67,7 +72,8 @@ def _headline(result: CheckResult, fixed: int, written: bool) -> str:
             f"No findings in the other {'cells' if all(each.cell for each in result.problems) else 'files'}."
         )
     checked = counted(len(result.files), "file")
-    return f"No findings in {checked}." if result.unfollowed else f"All checks passed ({checked})."
+    is_whole = not (result.unfollowed or result.in_other_files)
+    return f"All checks passed ({checked})." if is_whole else f"No findings in {checked}."
 
 
 def _coverage(result: CheckResult) -> list[str]:

@@ -20,6 +20,7 @@ QUICK_FIX = "quickfix"
 FIX_ALL = "source.fixAll.torchmp-lint"
 FIX_NOTEBOOK = f"notebook.{FIX_ALL}"
 KINDS = (QUICK_FIX, FIX_ALL, FIX_NOTEBOOK)
+_FIX_ALL_TITLE = "Apply all of torchmp-lint's safe fixes"
 
 
 class _Change(NamedTuple):
@@ -29,9 +30,13 @@ class _Change(NamedTuple):
 
 
 class Actions:
-    """Answers one request. A fix is tried and checked before it is offered, so none is made in advance."""
+    """Answers one request. A fix is tried and checked before its edit is given, which costs an analysis.
 
-    def __init__(self, project: OpenProject, *, takes_versions: bool) -> None:
+    For an editor that `resolves` actions, that waits until the user has picked one.
+    """
+
+    def __init__(self, project: OpenProject, *, takes_versions: bool, resolves: bool) -> None:
+        self._resolves = resolves
         self._project = project
         self._takes_versions = takes_versions
         self.faults: list[str] = []
@@ -47,24 +52,53 @@ class Actions:
                 yield from filter(None, (offer(*pair) for pair in touched))
         # An editor that asks as the cursor moves only wants to know whether to show its light bulb.
         is_menu = not only and request.context.trigger_kind != types.CodeActionTriggerKind.Automatic
-        if is_menu or _asks_for(only, FIX_ALL):
+        if is_menu and self._resolves:
+            if any(each.fix == "safe" for each in self._foretell([finding for _, finding in here])):
+                yield types.CodeAction(_FIX_ALL_TITLE, FIX_ALL, data={"uri": uri})
+        elif is_menu or _asks_for(only, FIX_ALL):
             yield from self._fix_all([finding for _, finding in here], FIX_ALL)
         if _asks_for(only, FIX_NOTEBOOK):
             paths = {file.buffer.path for file, sheet in self._project.sheets() if sheet.part.uri == uri}
             yield from self._fix_all([f for _, f in found if f.location.path in paths], FIX_NOTEBOOK)
 
+    def resolve(self, action: types.CodeAction, uri: str) -> types.WorkspaceEdit | None:
+        """The edit of an action that was offered without one, if its findings are still as they were."""
+        here = (each for each in self._project.shown if each.uri == uri)
+        wanted = [(each.code, each.range) for each in action.diagnostics or ()]
+        chosen = (
+            each for each in here if not wanted or (each.diagnostic.code, each.diagnostic.range) in wanted
+        )
+        findings = [each.finding for each in chosen if each.finding]
+        is_unsafe = action.kind == QUICK_FIX and not action.is_preferred
+        return self._edit(self._propose(findings, unsafe=is_unsafe).changes) if findings else None
+
     def _quick_fix(self, shown: Shown, finding: Finding) -> types.CodeAction | None:
-        result = self._propose([finding], unsafe=True)
-        if not result.fixed or not (edit := self._edit(result.changes)):
+        edit = None
+        if self._resolves:
+            fixed = [each for each in self._foretell([finding]) if each.fix]
+        else:
+            result = self._propose([finding], unsafe=True)
+            edit = self._edit(result.changes)
+            fixed = list(result.fixed) if edit else []
+        if not fixed:
             return None
-        is_safe, reason = result.fixed[0].fix == "safe", result.fixed[0].fix_reason
+        is_safe, reason = fixed[0].fix == "safe", fixed[0].fix_reason
         title = f"Fix {finding.code}" if is_safe else f"Unsafe fix for {finding.code}"
         title += f": {finding.help}" + (f" ({reason})" if reason else "")
-        return types.CodeAction(printable(title), QUICK_FIX, [shown.diagnostic], is_safe, edit=edit)
+        data = None if edit else {"uri": shown.uri}
+        return types.CodeAction(
+            printable(title), QUICK_FIX, [shown.diagnostic], is_safe, edit=edit, data=data
+        )
+
+    def _foretell(self, findings: Sequence[Finding]) -> list[Finding]:
+        project = self._project
+        return fixes.foretell(
+            findings, project.paths, project.settings, overlays=project.overlays, checker=project.checker
+        )
 
     def _fix_all(self, findings: Sequence[Finding], kind: str) -> Iterator[types.CodeAction]:
         if findings and (edit := self._edit(self._propose(findings, unsafe=False).changes)):
-            yield types.CodeAction("Apply all of torchmp-lint's safe fixes", kind, edit=edit)
+            yield types.CodeAction(_FIX_ALL_TITLE, kind, edit=edit)
 
     def _noqa(self, shown: Shown, finding: Finding) -> types.CodeAction | None:
         location = finding.location

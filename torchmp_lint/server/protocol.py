@@ -7,7 +7,7 @@ import contextlib
 import uuid
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from lsprotocol import types
 from pygls.capabilities import get_capability  # type: ignore[attr-defined]
@@ -28,6 +28,7 @@ from torchmp_lint.source.config_file import CONFIG_SUFFIXES
 from torchmp_lint.source.walk import SUFFIXES
 from torchmp_lint.version import __version__
 
+Answer = TypeVar("Answer")
 _WATCHED = [f"**/*{suffix}" for suffix in (*SUFFIXES, *CONFIG_SUFFIXES, ".cfg")] + ["**/.gitignore"]
 _QUIET_SECONDS = 1.0
 """A check that takes longer shows in the editor's status line."""
@@ -77,6 +78,7 @@ class _Server(LanguageServer):
             self._on(method, self._disk_changed)
         self._on(types.TEXT_DOCUMENT_HOVER, self._hover)
         self._on(types.TEXT_DOCUMENT_CODE_ACTION, self._code_actions, types.CodeActionOptions(KINDS))
+        self._on(types.CODE_ACTION_RESOLVE, self._resolve)
 
     def _on(self, method: str, handler: Callable[[Any], object], options: object = None) -> None:
         # pygls sets attributes on a handler, which a bound method does not allow.
@@ -165,14 +167,32 @@ class _Server(LanguageServer):
         return hover(project, params.text_document.uri, params.position) if project else None
 
     async def _code_actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
-        def answer() -> list[types.CodeAction]:
-            project = self._session.project_of(params.text_document.uri)
+        return await self._ask(params.text_document.uri, lambda actions: list(actions.at(params))) or []
+
+    async def _resolve(self, action: types.CodeAction) -> types.CodeAction:
+        uri = action.data.get("uri") if isinstance(action.data, dict) else None
+        if action.edit is None and isinstance(uri, str):
+            action.edit = await self._ask(uri, lambda actions: actions.resolve(action, uri))
+            if action.edit is None:
+                self._show_error("nothing was changed: the fix does not hold for the code as it is now")
+        return action
+
+    async def _ask(self, uri: str, question: Callable[[Actions], Answer]) -> Answer | None:
+        def answer() -> Answer | None:
+            project = self._session.project_of(uri)
             if project is None:
-                return []
-            actions = Actions(project, takes_versions=self._can("workspace.workspace_edit.document_changes"))
-            offered = list(actions.at(params))
+                return None
+            lazy = get_capability(
+                self.client_capabilities, "text_document.code_action.resolve_support.properties"
+            )
+            actions = Actions(
+                project,
+                takes_versions=self._can("workspace.workspace_edit.document_changes"),
+                resolves="edit" in (lazy or ()) and self._can("text_document.code_action.data_support"),
+            )
+            found = question(actions)
             for fault in actions.faults:
                 self._show_error(fault)
-            return offered
+            return found
 
         return await self._worker.run(answer)

@@ -129,11 +129,20 @@ class Move:
             wishes = [snake_case(outer).title().replace("_", "") + name, f"_{name}"]
         else:
             wishes = [f"{outer.strip('_')}_{name}", f"_{name}"]
-        is_one_of_several = len(self.module.bindings(self.definition.name)) > 1
-        if is_one_of_several and (branch := branch_word(self.module, self.definition)):
-            is_class = isinstance(self.definition, cst.ClassDef)
+        siblings = sorted(self.module.bindings(self.definition.name), key=self.module.start)
+        branches = [self._branch_of(each) for each in siblings]
+        is_class = isinstance(self.definition, cst.ClassDef)
+        if len(set(branches)) < len(branches) and self.definition.name in siblings:
+            # Where two branches have the same word, a word would describe one of them wrongly.
+            wishes.insert(
+                0, f"{wishes[0]}{'' if is_class else '_'}{siblings.index(self.definition.name) + 1}"
+            )
+        elif len(siblings) > 1 and (branch := branch_word(self.module, self.definition)):
             wishes.insert(0, branch.title().replace("_", "") + name if is_class else f"{name}_{branch}")
         return new_global(self.draft, self.module, wishes)
+
+    def _branch_of(self, binding: cst.Name) -> str:
+        return branch_word(self.module, self.module.parents[binding])
 
     def outside_uses(self) -> list[cst.Name]:
         uses = self.module.uses(self.definition.name)

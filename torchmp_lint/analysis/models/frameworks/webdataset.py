@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.registry import function, method
-from torchmp_lint.analysis.core.values import ANYTHING, UNKNOWN, Instance, Items, Value
-from torchmp_lint.knowledge import Fact
+from torchmp_lint.analysis.core.registry import initialiser, method
+from torchmp_lint.analysis.core.values import ANYTHING, NONE, UNKNOWN, Instance, Items, Value
 
 
-@function("web_dataset")
-def _open(m: Machine, fact: Fact, call: Call) -> Value:
-    return m.new_instance(call.site, fact, pipeline=m.new_sequence(call.site, Items(tuple(call.values))))
+@initialiser("web_dataset")
+def _open(m: Machine, stream: Instance, call: Call) -> None:
+    m.store.write(stream, "pipeline", m.new_sequence(call.site, Items(tuple(call.values))))
 
 
 @method("web_dataset", "*")
@@ -19,6 +18,10 @@ def _add_step(m: Machine, stream: Instance, call: Call) -> Value:
     if call.name in ("__iter__", "__getitem__"):
         m.signal(call.site, Action.WORKER_INFO)
         return m.new_sequence(call.site, ANYTHING, "iterator")
-    if call.name.startswith("__") or stream.fact is None:
+    if call.name.startswith("__"):
         return UNKNOWN
-    return _open(m, stream.fact, call.with_args(stream.cell["pipeline"], *call.args))
+    longer = stream if call.name == "append" else m.new_instance(call.site, stream.fact)
+    # A subclass's own attributes go with it.
+    earlier = stream if stream.cls and longer is not stream else stream.cell.get("pipeline", NONE)
+    _open(m, longer, call.with_args(earlier, *call.args))
+    return longer

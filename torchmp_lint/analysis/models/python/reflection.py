@@ -127,7 +127,7 @@ def _matching(m: Machine, package: Target | None, pattern: Text) -> Value:
 @function("module_at_path")
 def _load_file(m: Machine, fact: Fact, call: Call) -> Value:
     """A spec or a loader only leads to its module, so it holds that at once."""
-    paths = options(call.named(fact).get("path") or call.keywords.get("location") or UNKNOWN)
+    paths = options(call.get(1, fact.parameters[1]) or UNKNOWN)
     module = join_all(_module_at(m, path) for path in paths)
     return m.new_instance(call.site, fact, module=module) if fact.options.get("is_deferred") else module
 
