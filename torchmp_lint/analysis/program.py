@@ -17,6 +17,7 @@ from torchmp_lint.analysis.core.events import (
     Difference,
     Event,
     Iteration,
+    Loop,
     Parcel,
     Process,
     Send,
@@ -38,7 +39,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     options,
 )
-from torchmp_lint.analysis.models.torch import distributed, loaders, modules, replicas, wrappers
+from torchmp_lint.analysis.models.torch import distributed, epochs, loaders, modules, replicas, wrappers
 from torchmp_lint.analysis.processes import daemons, fork_server, unpicklable
 from torchmp_lint.analysis.processes.captures import free_variables
 from torchmp_lint.analysis.processes.pickling import contents
@@ -211,6 +212,13 @@ class Program:
 
     def iterations(self, loader: Instance) -> list[Iteration]:
         return [iteration for iteration in self.events(Iteration) if iteration.loader is loader]
+
+    def repeats_of(self, iteration: Iteration) -> list[Loop]:
+        """The loops around it that may come to the same loader again."""
+        loops = (loop for loop in iteration.context.loops if loop.count != 1)
+        return [
+            each for each in loops if not epochs.picks_the_loader(self._machine, each, iteration.loop_site)
+        ]
 
     @cached_property
     def replicated(self) -> dict[Instance | None, Wrapper]:

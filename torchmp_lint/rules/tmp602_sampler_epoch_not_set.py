@@ -36,9 +36,7 @@ def check(program: Program) -> Iterator[Hazard]:
         return
     for iteration in program.events(Iteration):
         for sampler, path in _samplers(program, iteration.loader):
-            epochs = [
-                loop for loop in iteration.context.loops if loop.began > sampler.born and loop.count != 1
-            ]
+            epochs = [loop for loop in program.repeats_of(iteration) if loop.began > sampler.born]
             shuffles = (
                 _may_shuffle(program, sampler)
                 and sampler.cell.get("epoch", _FIRST) == _FIRST

@@ -87,7 +87,7 @@ def run_like(
     """
     machine = this_computer()
     evidence, gpus = evidence_for(fixture, machine), _GPUS_NEEDED[fixture.needs]
-    environment = dict(TWO_THREADS)
+    environment = {**TWO_THREADS, "PYTHONSAFEPATH": ""}  # a fixture imports the files beside it
     if evidence != "simulated":
         # As many real GPUs as the stand-in would have, from among those that the user has left visible.
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")

@@ -37,6 +37,18 @@ def is_loop_over(m: Machine, loop: Loop, route: tuple[Site, ...]) -> bool:
     return False
 
 
+def picks_the_loader(m: Machine, loop: Loop, iterated: Site | None) -> bool:
+    """Whether a loop goes through several loaders, as `for name, loader in loaders.items()` does."""
+    if iterated is None or iterated[:2] != loop.site[:2] or loop.counts_only:
+        return False
+    outer, inner = surroundings.node_at(m, loop.site), surroundings.node_at(m, iterated)
+    return (
+        isinstance(outer, ir.For)
+        and isinstance(inner, ir.For)
+        and _gives(inner.source, None, names_in(outer.target))
+    )
+
+
 def is_call_over(m: Machine, call: Site, route: tuple[Site, ...]) -> bool:
     """The same for a call such as `list(loader)`."""
     node = surroundings.node_at(m, call)
