@@ -75,6 +75,13 @@ def test_the_table_has_each_start_method(cli, copied):
 
 
 @needs_torch
+def test_a_fixture_finds_its_own_modules_where_the_user_has_set_a_safe_path(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONSAFEPATH", "1")
+    outcome = cli("verify", "TMP206", "--all")
+    assert (outcome.status, "refuted" in outcome.out) == (0, False)
+
+
+@needs_torch
 @pytest.mark.parametrize(
     ("file", "old", "new", "reason"),
     [
