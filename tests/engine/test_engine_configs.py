@@ -172,3 +172,11 @@ def test_defaults_lists_that_double_at_each_step_are_refused(project):
     result = check([project(PROGRAM | steps | {OPTION: FAULTY, "conf/data/deep.yaml": step.format("s0")})])
     assert len(result.findings) == 1
     assert ["expand to over 2,000 configs" in each.message for each in result.problems] == [True]
+
+
+def test_an_added_group_that_just_fills_the_limit_is_no_fault(project):
+    wide = "defaults:\n" + "".join(f"  - /parts/leaf@part{number}\n" for number in range(1999))
+    files = {OPTION: FAULTY, "conf/experiment/wide.yaml": wide, "conf/parts/leaf.yaml": "size: 1\n"}
+    result = check([project(PROGRAM | files)])
+    assert len(result.findings) == 1
+    assert ["expand to over 2,000 configs" in each.message for each in result.problems] == [True]

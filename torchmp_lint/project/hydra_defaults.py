@@ -63,7 +63,8 @@ class Composer:
             last = self._include(added, (posixpath.dirname(added),)) if added else Node({})
             return without(merged(self._include(primary, ()), last), "hydra")
         except ConfigError as error:
-            self.problems[self._files[self._open[0]]] = f"{error}; this config was skipped"
+            name = added or self._open[0]
+            self.problems[self._files[name]] = f"{error}; this config was skipped"
             return NOTHING
 
     def _include(self, name: str, package: _Package, *, is_placed: bool = False) -> Node:
