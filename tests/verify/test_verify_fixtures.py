@@ -78,7 +78,8 @@ def test_the_table_has_each_start_method(cli, copied):
 def test_a_fixture_finds_its_own_modules_where_the_user_has_set_a_safe_path(cli, monkeypatch):
     monkeypatch.setenv("PYTHONSAFEPATH", "1")
     outcome = cli("verify", "TMP206", "--all")
-    assert (outcome.status, "refuted" in outcome.out) == (0, False)
+    assert outcome.status == 0
+    assert " 0 refuted, 0 skipped." in outcome.out
 
 
 @needs_torch
