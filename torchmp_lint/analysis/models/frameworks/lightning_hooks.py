@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from torchmp_lint.analysis.core import containers
@@ -57,12 +58,11 @@ def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site, stage: st
     is_on_all = strategies.surely_has_ranks(trainer) and not is_filled_by_rank(listed)
     wanted = _MAY_WAIT | Effect.TRAINS.value * is_on_all
     others = _STAGE_WORDS.difference(_STAGES[stage])
-    modules = instances(model, "module")
-    with keeping_unused(modules):
-        for owner in (*modules, *instances(containers.spread_out(listed), "lightning_callback")):
-            for name in hooks_with(m, owner, wanted):
-                if others.isdisjoint(name.split("_")):
-                    m.aside(partial(m.call_method, owner, name, _arguments(owner, trainer, model, site)))
+
+    def of_this_stage(owner: Instance) -> list[str]:
+        return [name for name in hooks_with(m, owner, wanted) if others.isdisjoint(name.split("_"))]
+
+    _call_hooks(m, trainer, model, site, of_this_stage)
 
 
 def go_to_next_epoch(m: Machine, trainer: Instance, model: Value, used: list[Instance], site: Site) -> None:
@@ -72,19 +72,26 @@ def go_to_next_epoch(m: Machine, trainer: Instance, model: Value, used: list[Ins
     if not kept or any(truth(each) is not False for each in reloads):
         return
     m.store.write(trainer, "train_dataloader", used[-1])
-    modules = instances(model, "module")
-    callbacks = instances(containers.spread_out(trainer.cell.get("callbacks", NONE)), "lightning_callback")
-    with keeping_unused(modules):
-        for owner in (*modules, *callbacks):
-            for name in _BETWEEN_EPOCHS:
-                if defines(owner.cls, name):
-                    m.aside(partial(m.call_method, owner, name, _arguments(owner, trainer, model, site)))
+    _call_hooks(m, trainer, model, site, _hooks_between_epochs)
     for loader in kept:
         m.emit(Iteration(site, loader, None, True))
 
 
-def _arguments(owner: Instance, trainer: Instance, model: Value, site: Site) -> Call:
-    return Call.from_outside(site) if owner.is_module else Call.from_outside(site, trainer, model)
+def _hooks_between_epochs(owner: Instance) -> list[str]:
+    return [name for name in _BETWEEN_EPOCHS if defines(owner.cls, name)]
+
+
+def _call_hooks(
+    m: Machine, trainer: Instance, model: Value, site: Site, chosen: Callable[[Instance], list[str]]
+) -> None:
+    """Call the chosen hooks of the model, and then those of each callback."""
+    modules = instances(model, "module")
+    callbacks = instances(containers.spread_out(trainer.cell.get("callbacks", NONE)), "lightning_callback")
+    with keeping_unused(modules):
+        for owner in (*modules, *callbacks):
+            given = () if owner.is_module else (trainer, model)
+            for name in chosen(owner):
+                m.aside(partial(m.call_method, owner, name, Call.from_outside(site, *given)))
 
 
 @attribute("module data_module", "trainer")
