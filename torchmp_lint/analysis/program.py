@@ -39,7 +39,15 @@ from torchmp_lint.analysis.core.values import (
     instances,
     options,
 )
-from torchmp_lint.analysis.models.torch import distributed, epochs, loaders, modules, replicas, wrappers
+from torchmp_lint.analysis.models.torch import (
+    distributed,
+    epochs,
+    loaders,
+    loose_values,
+    modules,
+    replicas,
+    wrappers,
+)
 from torchmp_lint.analysis.processes import daemons, fork_server, unpicklable
 from torchmp_lint.analysis.processes.captures import free_variables
 from torchmp_lint.analysis.processes.pickling import contents
@@ -80,7 +88,7 @@ class Program:
     switches_workers_off = staticmethod(loaders.switches_workers_off)
     may = staticmethod(loaders.may)
     goes_by_epoch = staticmethod(distributed.goes_by_epoch)
-    has_parameters = staticmethod(modules.has_parameters)
+    has_weights = staticmethod(loose_values.has_weights)
     parts = staticmethod(modules.tree)
     is_on_cuda = staticmethod(modules.is_on_cuda)
     is_stored_code = staticmethod(replicas.holds_code)

@@ -24,8 +24,8 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.core.work import Detail
 from torchmp_lint.analysis.models import load_models
+from torchmp_lint.analysis.models.torch.loose_values import holds_loose_values
 from torchmp_lint.analysis.models.torch.modules import tree
-from torchmp_lint.analysis.models.torch.passes import holds_loose_values
 from torchmp_lint.analysis.models.torch.wrapped_paths import WRAPPERS
 from torchmp_lint.analysis.policy import Policy
 from torchmp_lint.finding import Environment

@@ -2,7 +2,8 @@
 
 `.to()`, `.cuda()` and `DataParallel` move only parameters and buffers. A plain tensor stays where it was
 made: one on the CPU fails on the first GPU, and one on a GPU fails on the second.
-`nn.Parameter(...).cuda()` is such a tensor too, and is never trained.
+`nn.Parameter(...).cuda()` is such a tensor too, and is never trained. So is one in a plain list, in an
+attribute of the class, or in a helper object that is no module.
 
 It is an error when a program moves the module to a GPU and the tensor stays on the CPU, when `DataParallel`
 splits a batch for a module whose tensor is on a GPU, or when a program trains a module whose parameter was
@@ -19,14 +20,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from torchmp_lint.analysis.core.events import Mix
+from torchmp_lint.analysis.core.events import Access, Mix
 from torchmp_lint.analysis.core.values import (
     BUFFER,
     CPU,
+    NEEDS_GRAD,
     NON_LEAF,
     PARAMETER,
     WAS_PARAMETER,
     Container,
+    Instance,
     Tensor,
     options,
     traits_of,
@@ -47,7 +50,11 @@ _REPAIRS = {
     "parameter": "make `nn.Parameter(...)` the outermost call, and let the module's `.to()` move it",
     "memo": "put the device in the key, or add `.to(x.device)` at use",
     "container": "register each as a buffer, use `nn.ParameterList`, or add `.to(x.device)` at use",
+    "helper": "make the helper an `nn.Module` with this as a buffer, or add `.to(x.device)` at use",
+    "class": "register it as a buffer in `__init__`, under another name, or add `.to(x.device)` at use",
 }
+_LOST, _LEARNS = WAS_PARAMETER | NON_LEAF, PARAMETER | NEEDS_GRAD
+_IF_LISTED = "is missing from `parameters()` and checkpoints, so it learns only if an optimizer is handed it"
 _IF_MOVED = "would fail if the model ran on a GPU while this stayed on the CPU"
 PROFILE = Profile(fixes=("register_buffer", "keep_parameter", "move_at_use"), fix_order=90, gpus=2)
 
@@ -57,7 +64,32 @@ def check(program: Program) -> Iterator[Hazard]:
         return
     mixes = (mix for mix in program.events(Mix) if not program.is_stored_code(mix.slot))
     hazards = [hazard for mix in mixes for hazard in as_reached(mix, _as_known(mix, _judge(program, mix)))]
+    hazards += _lost_parameters(program)
     yield from sorted(hazards, key=lambda hazard: hazard.severity != "error")
+
+
+def _lost_parameters(program: Program) -> Iterator[Hazard]:
+    """A parameter that was moved does not learn, whichever method uses it."""
+    accesses = program.events(Access)
+    read = {(each.owner, each.name) for each in accesses if not (each.written or _is_building(each))}
+    mixed = {mix.slot.target for mix in program.events(Mix)}
+    for write in accesses:
+        owner, tensor = write.owner, write.written
+        if not (isinstance(tensor, Tensor) and tensor.stray and owner.cell.get(write.name) is tensor):
+            continue
+        if tensor.traits & _LOST == _LOST and write.site not in mixed and not owner.option("is_guessed"):
+            hazard = _describe(Mix(write.site, tensor, tensor.stray), tensor, "parameter")
+            yield _untrained(program, owner, hazard, is_used=(owner, write.name) in read)
+
+
+def _is_building(access: Access) -> bool:
+    return access.function is not None and access.function.name == "__init__"
+
+
+def _untrained(program: Program, owner: Instance, hazard: Hazard, *, is_used: bool = True) -> Hazard:
+    if is_used and owner.notes.listed and not program.is_lone_class:
+        return replace(hazard, outcome="is never trained on a GPU")
+    return replace(hazard, severity="warning", outcome="would not learn if the module were trained")
 
 
 def _as_known(mix: Mix, hazards: Iterable[Hazard]) -> Iterator[Hazard]:
@@ -80,6 +112,10 @@ def _judge(program: Program, mix: Mix) -> Iterator[Hazard]:
         return
     if any(isinstance(option, Container) for option in options(kept)):
         holder = "memo" if slot.name in owner.notes.memos else "container"
+    elif "." in slot.name:
+        holder = "helper"
+    elif slot.name not in owner.cell and program.defines(owner.cls, slot.name):
+        holder = "class"
     hazard = _describe(mix, tensor, holder)
     is_on_gpu = (mix.meets_gpu or owner.notes.reaches_gpu) and not program.is_lone_class
     # A parent's `.to()` calls a child's `_apply`, but not its `to` or `cuda`.
@@ -92,15 +128,19 @@ def _judge(program: Program, mix: Mix) -> Iterator[Hazard]:
         warning = replace(hazard, severity="warning", outcome=_IF_MOVED)
         yield replace(hazard, outcome="fails when the model is on a GPU") if is_sure else warning
     elif holder == "parameter" and tensor.traits & NON_LEAF and not program.wrapper_of(owner):
-        is_trained = owner.notes.listed and not program.is_lone_class
-        warning = replace(hazard, severity="warning", outcome="would not learn if the module were trained")
-        yield replace(hazard, outcome="is never trained on a GPU") if is_trained else warning
+        yield _untrained(program, owner, hazard)
+    elif holder == "container" and _is_meant_to_learn(tensor) and not program.wrapper_of(owner):
+        yield replace(hazard, severity="warning", outcome=_IF_LISTED)
     else:
         if not (program.strict or program.wrapper_of(owner) or tensor.device.is_constant):
             hazard.unless = program.per_rank_fact(owner)
             if program.has_ranks:
                 return
         yield from under_data_parallel(program, mix, owner, hazard, needs_sign=False)
+
+
+def _is_meant_to_learn(tensor: Tensor) -> bool:
+    return tensor.traits & _LOST == _LOST or tensor.traits & _LEARNS == _LEARNS
 
 
 def _only_holds_the_place(program: Program, mix: Mix) -> bool:

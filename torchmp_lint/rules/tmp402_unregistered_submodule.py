@@ -32,7 +32,7 @@ PROFILE = Profile(fixes=("register_submodules",), fix_order=100, gives_wrong_res
 def check(program: Program) -> Iterator[Hazard]:
     for call in program.events(LooseCall):
         slot, is_registered = call.slot, call.module.registered
-        if not program.has_parameters(call.module):
+        if not program.has_weights(call.module):
             continue
         holder = getattr(slot.owner.cell.get(slot.name), "kind", call.container.kind)
         effect = (

@@ -76,6 +76,11 @@ def parquet():
     return "a.parquet"
 
 
+def weights():
+    load("safetensors.numpy").save_file({"a": load("numpy").ones(1)}, "a.safetensors")
+    return "a.safetensors"
+
+
 def scripted():
     torch = load("torch")
     torch.jit.script(torch.nn.ReLU()).save("relu.pt")

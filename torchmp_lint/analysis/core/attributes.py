@@ -120,15 +120,17 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
         value = names.settle(value)
         if m.passes.fetched and isinstance(value, Instance) and value.is_module:
             _note_route(m, instance, value)
-        return (
-            hooks.read_from_module.run(m, instance, value, name)
-            if instance.is_module
-            else _as_read(instance, name, value)
-        )
+        if instance.is_module:
+            return hooks.read_from_module.run(m, instance, value, name)
+        if instance.notes.helps and m.context.forward:
+            value = hooks.read_from_helper.run(m, instance, value, name)
+        return _as_read(instance, name, value)
     if cls and (found := find(cls, name)):
         if isinstance(found, Descriptor) and found.kind == "cached_property":
             m.store.write(instance, name, m.call(found.function, Call(site, instance)))
             return instance.cell[name]
+        if instance.is_module:
+            found = hooks.read_from_class.run(m, instance, found, name)
         return _as_read(instance, name, _bound(m, found, instance, site))
     if name == "__dict__":
         return attributes_of(m, instance, site)
@@ -149,6 +151,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
     ):
         return join(Unknown(name), others.element) if name not in ("training", "device") else Unknown(name)
     if instance.is_module:
+        if part := hooks.part_of_model.run(m, instance, name, site):
+            return part
         hooks.missing_from_module.run(m, instance, name, site)
     return hooks.attribute_of_other.run(m, UNKNOWN if instance.notes.half_built else Unknown("self"), name)
 

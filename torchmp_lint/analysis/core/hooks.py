@@ -138,8 +138,25 @@ def read_from_module(m: Machine, module: Instance, value: Value, name: str) -> V
 
 
 @Hook
+def read_from_class(m: Machine, module: Instance, value: Value, name: str) -> Value:
+    """An `nn.Module` is asked for what only its class has."""
+    return value
+
+
+@Hook
+def read_from_helper(m: Machine, helper: Instance, value: Value, name: str) -> Value:
+    return value
+
+
+@Hook
 def missing_from_module(m: Machine, module: Instance, name: str, site: Site) -> None:
     """An `nn.Module` is asked for an attribute that it was not seen to get."""
+
+
+@Hook
+def part_of_model(m: Machine, model: Instance, name: str, site: Site) -> Value | None:
+    """A layer of a library's model, which the program was not seen to build."""
+    return None
 
 
 @Hook

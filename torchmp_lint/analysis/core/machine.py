@@ -40,6 +40,7 @@ from torchmp_lint.analysis.core.values import (
     Sequence,
     Setting,
     Slot,
+    Tensor,
     Value,
     join_all,
     some_of,
@@ -248,6 +249,8 @@ class Passes:
     """Whether any weights were frozen. Which ones is not followed, so all then count as frozen."""
     fetched: dict[Instance, tuple[Slot, Container]] = field(default_factory=dict)
     """The modules that were taken from plain containers and have not been called yet."""
+    companions: dict[Slot, dict[Slot | None, Tensor]] = field(default_factory=dict)
+    """The other loose tensors that were computed with one. A result remembers only the first."""
     wrappers: list[Instance] = field(default_factory=list)
     """Each `DataParallel` and DDP that has been built."""
     reductions: frozenset[str] = frozenset()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torchmp_lint.analysis.core.events import Caller, Process, Start
     from torchmp_lint.analysis.core.machine import Call, Pause
-    from torchmp_lint.analysis.core.values import External, Instance, Value
+    from torchmp_lint.analysis.core.values import External, Instance, Slot, Value
     from torchmp_lint.syntax import ir
     from torchmp_lint.syntax.places import Site
 
@@ -38,6 +38,9 @@ class Notes:
     """The fields of `Context` that a `with` statement on it changes."""
     state_writes: frozenset[Hashable] = frozenset()
     """The keys that its `__getstate__` overwrites."""
+
+    helps: Slot | None = None
+    """For a plain object that a module's constructor has made, the attribute that keeps it."""
 
     # What holds a call for later: a task, a remote function, a context manager.
     target: Value | None = None

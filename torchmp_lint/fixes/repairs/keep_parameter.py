@@ -31,6 +31,8 @@ _CONVERSIONS = (
 
 
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
+    if finding.hints.get("holder") in (("helper",), ("class",)):
+        raise Declined("the tensor is not in an attribute of the module itself")
     module, target = draft.at(finding.location, cst.Attribute)
     holder_class(module, target)
     risk = f"`{target.attr.value}` is now trained, and older checkpoints lack its key"

@@ -15,10 +15,10 @@ from torchmp_lint.fixes.syntax.tree import find, last_name, positional
 
 
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
-    module, target = draft.at(finding.location, cst.Attribute)
-    definition, method = holder_class(module, target)
     if "container" not in finding.hints.get("holder", ()):
         raise Unsuited("it is no container")
+    module, target = draft.at(finding.location, cst.Attribute)
+    definition, method = holder_class(module, target)
     if any(last_name(call) == "Parameter" for call in find(method, cst.Call) if _feeds(module, call, target)):
         raise Declined("parameters must be registered, or they are not trained")
     edits = []

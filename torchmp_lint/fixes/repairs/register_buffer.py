@@ -39,9 +39,9 @@ _REACH_BUFFERS = ("type", "buffers", "named_buffers", "to_empty")
 
 
 def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
-    module, target = draft.at(finding.location, cst.Attribute)
     if "tensor" not in finding.hints.get("holder", ()):
         raise Unsuited("it is not a plain tensor")
+    module, target = draft.at(finding.location, cst.Attribute)
     definition, method = holder_class(module, target)
     name = target.attr.value
     if method.name.value == "forward" or (name.startswith("__") and not name.endswith("__")):

@@ -74,6 +74,12 @@ def _open(m: Machine, handle: Instance, call: Call) -> None:
         handle.fact = replace(handle.fact, options={**handle.fact.options, "taken_by": taken_by})
 
 
+@function("folder_walk")
+def _walk(m: Machine, fact: Fact, call: Call) -> Value:
+    found = Unknown(traits=all_traits(call.args) & INHERITED)
+    return m.new_sequence(call.site, some_of([found]), "generator")
+
+
 @function("memory_file")
 def _memory_file(m: Machine, fact: Fact, call: Call) -> Value:
     return Unknown(_IN_MEMORY, all_traits(call.args) & INHERITED)

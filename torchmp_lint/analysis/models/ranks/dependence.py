@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     Const,
     External,
     Instance,
+    Sequence,
     Tensor,
     Text,
     Unknown,
@@ -78,8 +79,9 @@ def _carry(m: Machine, subject: Value, call: Call, result: Value) -> Value:
 @watches("glob.glob glob.iglob")
 def _list_files(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     """What is found depends on the rank only if the pattern does."""
-    path = Unknown(traits=SMALL | traits_of(proceed()) | across_traits(*call.values))
-    return m.new_sequence(call.site, some_of([path]))
+    found = proceed()
+    path = Unknown(traits=SMALL | traits_of(found) | across_traits(*call.values))
+    return m.new_sequence(call.site, some_of([path]), found.kind if isinstance(found, Sequence) else "list")
 
 
 @watches(".glob .rglob .iterdir")

@@ -21,5 +21,7 @@ def _apply(m: Machine, apply: Instance, call: Call) -> Value:
     cls = apply.cell["function"]
     has_context = not (isinstance(cls, Class) and defines(cls, "setup_context"))
     with m.within(grad_enabled=False):
-        m.call_method(cls, "forward", call.with_args(*[Unknown("ctx")] * has_context, *call.args))
+        m.call_method(
+            cls, "forward", call.with_args(*[m.new_instance(call.site, None)] * has_context, *call.args)
+        )
     return hooks.call_unknown.run(m, Unknown("apply"), call)

@@ -25,9 +25,10 @@ def movers_of(m: Machine, slot: Slot) -> tuple[str, ...]:
 
 
 def _touches(m: Machine, module: Instance, name: str, slot: Slot) -> bool:
+    attribute = slot.name.partition(".")[0]  # the helper object, if the tensor is in one
     with m.unrecorded(), m.within(forward=None), m.policy.for_lazy_value(m):
         m.aside(partial(m.call_method, module, name, Call(slot.target, UNKNOWN)))
         return any(
-            isinstance(event, Access) and event.owner.cls is slot.owner.cls and event.name == slot.name
+            isinstance(event, Access) and event.owner.cls is slot.owner.cls and event.name == attribute
             for event in m.log.events
         )

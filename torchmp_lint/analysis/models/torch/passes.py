@@ -34,6 +34,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.core.work import Detail
 from torchmp_lint.analysis.models.torch import batches, collectives, gathering, threads
+from torchmp_lint.analysis.models.torch.loose_values import holds_loose_values
 from torchmp_lint.analysis.models.torch.modules import ANY_MODULE, device_of, is_on_cuda, tree, weight_of
 from torchmp_lint.analysis.models.torch.tensor_math import as_tensor, combine
 from torchmp_lint.knowledge import suggests
@@ -158,26 +159,6 @@ def _start_and_pass(m: Machine, module: Instance) -> None:
             call.extra = Unknown(traits=INPUT)
         with m.within(forward=Pass(module, m.store.tick(), is_assumed=True)):
             m.aside(partial(_make_pass, m, module, name, call))
-
-
-def holds_loose_values(module: Instance) -> bool:
-    """Whether a plain attribute holds a tensor, or a container of tensors or modules."""
-
-    def is_loose(value: Value, depth: int) -> bool:
-        if isinstance(value, Container):
-            return depth < 3 and any(
-                is_loose(item, depth + 1) for item in options(containers.stored(value).element)
-            )
-        if isinstance(value, Tensor):
-            return depth > 0 or value.stray is not None
-        return depth > 0 and isinstance(value, Instance) and value.is_module
-
-    return any(
-        is_loose(option, 0)
-        for name, value in module.cell.items()
-        if isinstance(name, str)
-        for option in options(value)
-    )
 
 
 def _assumed_input(parameter: ir.Parameter, body: Function) -> Value:

@@ -28,9 +28,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.models.torch import code_shapes, cuda, replicas
 from torchmp_lint.analysis.models.torch.overrides import MOVERS
 from torchmp_lint.analysis.models.torch.tensor_math import is_left_behind
-
-_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
-_LOSS_WEIGHTS = ("weight", "pos_weight")
+from torchmp_lint.knowledge import suggests
 
 
 @hooks.stored_in_module.model
@@ -39,6 +37,13 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
         return one_for_each(value, (stored(m, slot, option) for option in value.options))
     if isinstance(value, Instance):
         value.registered = True
+        if (
+            value.cls
+            and not value.is_module
+            and slot.owner.notes.constructing
+            and value.born > slot.owner.born
+        ):
+            value.notes.helps = value.notes.helps or slot
     notes = slot.owner.notes
     if not isinstance(value, Tensor):
         if m.context.forward and replicas.holds_objects(value):
@@ -68,7 +73,8 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
 def _is_inherited_buffer(slot: Slot) -> bool:
     """Torch's norms and losses register these names even when they hold `None`."""
     base = slot.owner.fact.short_name if slot.owner.fact and slot.owner.kind == "layer" else ""
-    return ("Norm" in base and slot.name in _STATISTICS) or ("Loss" in base and slot.name in _LOSS_WEIGHTS)
+    is_of_a_norm = "Norm" in base and suggests("buffer_of_a_norm", slot.name)
+    return is_of_a_norm or ("Loss" in base and suggests("buffer_of_a_loss", slot.name))
 
 
 @hooks.is_handed_in.model

@@ -218,7 +218,9 @@ def _is_tensor(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("checkpoint")
 def _checkpoint(m: Machine, fact: Fact, call: Call) -> Value:
-    return m.call(call.first, Call(call.site, *call.args[1:]))
+    inner = Call(call.site, *call.args[1:])
+    inner.extra, inner.node = call.extra, call.node
+    return m.call(call.first, inner)
 
 
 @function("grad_mode")

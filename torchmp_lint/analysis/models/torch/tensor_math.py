@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import abc
 from dataclasses import replace
 
 from torchmp_lint.analysis.core import hooks
@@ -140,15 +140,23 @@ def combine(
             else "this call",
         )
     strays = [tensor for tensor in tensors if tensor.stray]
+    if len(strays) > 1:
+        strays.sort(key=lambda tensor: tensor.ndim == 0)  # a 0-dim one may stay on the CPU
     placed = [
         value for value in (*tensors, *unknowns) if traits_of(value) & ON_REPLICA and value not in strays
     ]
     # A table that an option makes trainable moves with the module then, and leaves the others behind.
     partners = placed or [tensor for tensor in strays if _may_be_a_parameter(tensor)]
-    for tensor in strays if partners else ():
+    for tensor in strays:
         has_dimensions = tensor.ndim or (needs_dimensions and tensor.ndim is None)
-        if tensor not in partners and (tensor.device.may_be_cuda or has_dimensions):
+        if tensor in partners or not (tensor.device.may_be_cuda or has_dimensions):
+            continue
+        if not m.context.forward:
+            _report_clash(m, site, tensor, tensors)
+        elif partners:
             report_mix(m, site, tensor, partners)
+        elif (first := strays[0].stray) and tensor.stray != first:
+            m.passes.companions.setdefault(first, {})[tensor.stray] = tensor
     result_traits = traits & (INHERITED | MOVED | WAS_PARAMETER)
     if differentiable and traits & (NEEDS_GRAD | NON_LEAF) and grad_enabled(m):
         result_traits |= NON_LEAF
@@ -183,7 +191,7 @@ def update_in_place(m: Machine, target: Value, operand: Value, site: Site) -> No
         report_mix(m, site, tensor, [operand])
 
 
-def report_mix(m: Machine, site: Site, tensor: Tensor, others: Iterable[Value]) -> None:
+def report_mix(m: Machine, site: Site, tensor: Tensor, others: abc.Sequence[Value]) -> None:
     if tensor.traits & (OUTPUT | KEPT_ON_CPU) or not (m.context.forward and tensor.stray):
         return
     if m.context.on_cpu:
@@ -193,6 +201,21 @@ def report_mix(m: Machine, site: Site, tensor: Tensor, others: Iterable[Value]) 
     meets_gpu = any(other.device.may_be_cuda for other in map(as_tensor, others) if other)
     if m.first_time("mix", tensor.stray.target, m.context.forward.module, meets_gpu):
         m.emit(Mix(site, tensor, tensor.stray, meets_gpu, overrides.movers_of(m, tensor.stray)))
+        for companion in list(m.passes.companions.get(tensor.stray, {}).values()):
+            report_mix(m, site, companion, others)
+
+
+def _report_clash(m: Machine, site: Site, tensor: Tensor, operands: list[Tensor]) -> None:
+    """A method other than `forward` has no input to go by, so both devices must be known."""
+    slot = tensor.stray
+    if not slot or tensor.device != CPU or tensor.size == 0 or tensor.traits & (OUTPUT | KEPT_ON_CPU):
+        return
+    is_own = (
+        m.frame.receiver is slot.owner and slot.owner.notes.reaches_gpu and not slot.owner.notes.constructing
+    )
+    meets_gpu = any(each.device.may_be_cuda for each in operands)
+    if is_own and meets_gpu and not m.context.on_cpu and m.first_time("mix", slot.target, None, True):
+        m.emit(Mix(site, tensor, slot, True, overrides.movers_of(m, slot)))
 
 
 def _is_parallel(parallel: str | None, size: int | None) -> bool:

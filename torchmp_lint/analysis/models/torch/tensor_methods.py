@@ -244,7 +244,8 @@ def placed(
     traits = tensor.traits
     if device.may_be_cuda:
         traits &= ~(VIEW | FROM_INDEX | BUFFER | KEPT_ON_CPU)
-        if traits & PARAMETER:
+        # A tensor that is there already comes back as it is.
+        if traits & PARAMETER and (m.context.forward or not tensor.device.may_be_cuda):
             traits = (
                 traits & ~(PARAMETER | NEEDS_GRAD)
                 | WAS_PARAMETER
