@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Reason
 from torchmp_lint.analysis.core.values import (
+    Config,
     Container,
     Function,
     Instance,
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
 _OVERDRAFT = 3  # calls that lead to a boundary are followed until this many budgets are spent
 _ALLOWANCE = 100  # for each side call, so that a large model cannot hide the loader after it
 _LATE_ALLOWANCE = 5  # the same once the budget is spent
+_DATASET_ALLOWANCE = (
+    20  # for each place that builds a dataset, when what came before has used up the allowance
+)
 _GRACE = 20  # what side calls that may make a cause get beyond their allowance
 _CONFIGURED_CALLS = 3_000  # in one run, after which only the first of several configs is followed
 _CALLS_FOR_A_LATE_CHOICE = 600  # beyond that, so that many configured models cannot hide the datasets
@@ -82,7 +86,15 @@ class Budgeted(Policy):
             self.skip(m, call.site, function.qualname, Reason.REPEAT, 0)
             return None
         depth = m.context.caller.depth if m.context.caller else 0
-        if work.spent >= _OVERDRAFT * work.budget or depth >= _DEPTH or work.total >= _CEILING:
+        has_room = depth < _DEPTH and work.total < _CEILING
+        if (
+            has_room
+            and work.allowance
+            and work.spent >= work.allowance
+            and _builds_a_new_dataset(m, function, call)
+        ):
+            return work.spent + _DATASET_ALLOWANCE
+        if work.spent >= _OVERDRAFT * work.budget or not has_room:
             self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
             return None
         if history.joins >= _JOINS:
@@ -96,7 +108,9 @@ class Budgeted(Policy):
         if own & _TRAINS and history.runs < _REPEATS and _has_room_to_train(m):
             return 0
         is_often = history.runs >= _RUNS * patience and not (work.is_registering and own & Effect.REGISTERS)
-        is_often = is_often and not (history.repeats == 0 and _resolves_a_name(call))
+        is_often = is_often and not (
+            history.repeats == 0 and (_resolves_a_name(call) or _applies_a_section(call, own))
+        )
         if is_often and (work.allowance or not (effects & DISTINCT or _builds_from_a_config(call))):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
             return None
@@ -189,6 +203,13 @@ def _has_room_to_train(m: Machine) -> bool:
     return bool(m.passes.wrappers) and not (is_spent or m.context.forward or m.context.serving)
 
 
+def _builds_a_new_dataset(m: Machine, function: Function, call: Call) -> bool:
+    made = call.args[0] if function.name == "__init__" and call.args else None
+    return (
+        isinstance(made, Instance) and made.kind == "dataset" and m.first_time("dataset", function, made.site)
+    )
+
+
 def _holds_local_code(value: Value) -> bool:
     """A call that is handed a container with a lambda in it may take the lambda out."""
     held = (stored(each).element for each in options(value) if isinstance(each, Container))
@@ -203,6 +224,11 @@ def _builds_from_a_config(call: Call) -> bool:
 def _resolves_a_name(call: Call) -> bool:
     """What such a call gives for one name from a config says nothing about the next name."""
     return len(call.values) == 1 and type(call.first) is Setting
+
+
+def _applies_a_section(call: Call, effects: int) -> bool:
+    """Whether it may copy part of a config into a global. A skip would leave wrong defaults standing."""
+    return bool(effects & Effect.REGISTERS) and any(type(value) is Config for value in call.values)
 
 
 def _builds_only_a_model(m: Machine, function: Function, call: Call) -> bool:

@@ -48,8 +48,9 @@ class Registries:
         for file, own in parts.items():
             names = self._global_names(file)
             offered = {name: where for name, where in names.items() if self._is_worth_offering(where)}
-            # Where a module has datasets, its other classes are their helpers.
+            # Where a module has datasets, its other classes are their helpers, unless they hand those out.
             data = [name for name, where in offered.items() if self._makes_a_dataset(where)]
+            data += [name for name, where in offered.items() if data and self._hands_out_datasets(where)]
             if offered:
                 own[plan.offered_by(file)] = data or list(offered)
             elif makers := [name for name, where in names.items() if self._is_a_maker(where)]:
@@ -175,6 +176,13 @@ class Registries:
             return where in self._datasets
         return self._effects.certain[where] & (_DATASET | BOUNDARY) == _DATASET
 
+    def _hands_out_datasets(self, cls: DefId) -> bool:
+        """Whether a class that is no dataset has a method of its own that builds one, and no loader."""
+        if not self._symbols.is_class(cls) or cls in self._datasets:
+            return False
+        methods = self._symbols.indexes[cls.file].definitions[cls.chunk].children
+        return any(self._makes_a_dataset(DefId(cls.file, each)) for each in methods if each[-2:] != "__")
+
     def _is_a_plain_model(self, where: DefId) -> bool:
         certain = self._effects.certain[where]
         own = self._graph.nodes[where].direct if self._symbols.is_class(where) else certain
@@ -211,7 +219,8 @@ class Registries:
         # A wrapper is put around the model that was picked, and is not itself among the choices.
         if not self._library_kinds(where).isdisjoint(("data_parallel", "ddp")):
             return False
-        members = (each for found in self._symbols.members(where).values() for each in found)
+        bases = (base for base in self._symbols.lineage(where) if isinstance(base, DefId))
+        members = (each for base in bases for found in self._symbols.members(base).values() for each in found)
         leads = any(self._effects.certain.get(each, 0) & BOUNDARY for each in (where, *members))
         return leads or self._makes_a_dataset(where)
 

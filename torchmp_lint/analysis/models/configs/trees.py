@@ -150,7 +150,7 @@ def copied(m: Machine, value: Value, site: Site, above: tuple[Value, ...] = ()) 
 
 
 def merged(m: Machine, layers: list[Value], site: Site) -> Value:
-    """Each layer over the one before. One that is unknown is an override, which every value allows for."""
+    """Each layer over the one before. One that is unknown may override any value."""
     parts = [join_all(found) for layer in layers if (found := dictionaries(layer))]
     if not parts:
         return UNKNOWN
@@ -159,6 +159,10 @@ def merged(m: Machine, layers: list[Value], site: Site) -> Value:
         for part in parts[1:]:
             for source in dictionaries(copied(m, part, site)):
                 merge_into(m, target, source)
+        if isinstance(target, Config) and any(
+            isinstance(o, Unknown) for o in options(join_all(layers[1:] or [DELETED]))
+        ):
+            containers.open_settings(m, target)
     return result
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import count
+from string import Formatter
 
 from torchmp_lint.analysis.core import by_name, containers, hooks, twins
-from torchmp_lint.analysis.core.constants import as_flag, concatenate, template_ends, text_ends
+from torchmp_lint.analysis.core.constants import as_flag, concatenate, text_ends
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
     DELETED,
@@ -38,6 +40,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
     options,
     some_of,
+    traits_of,
 )
 from torchmp_lint.analysis.models.torch import placement
 from torchmp_lint.syntax import ir
@@ -77,11 +80,10 @@ def _of_known_text(m: Machine, whole: str, call: Call) -> Value | None:
         parts = containers.stored(call.first)
         if parts.exact and parts.values and call.first.kind != "set":
             return concatenate([each for part in parts.values for each in (Const(whole), part)][1:])
+    if name == "format" and (filled := _filled_in(whole, call)):
+        return concatenate(filled)
     if not given or call.keywords or call.extra or not all(isinstance(each, (str, int)) for each in given):
         return None
-    if name == "format" and whole.count("{") == whole.count("{}") == len(given):
-        pieces = zip(map(Const, whole.split("{}")), (*call.args, Const("")), strict=True)
-        return concatenate([each for pair in pieces for each in pair])
     if name in ("split", "rsplit", "partition", "rpartition", "replace", "removeprefix", "removesuffix"):
         try:
             result = getattr(whole, name)(*given)
@@ -93,11 +95,27 @@ def _of_known_text(m: Machine, whole: str, call: Call) -> Value | None:
     return None
 
 
+def _filled_in(template: str, call: Call) -> list[Value]:
+    """The parts of `template.format(...)`, as an f-string has them. There are none if it is malformed."""
+    try:
+        fields = list(Formatter().parse(template))
+    except ValueError:
+        return []
+    parts: list[Value] = []
+    numbers = count()
+    for text, field, spec, conversion in fields:
+        parts += [Const(text)] if text else []
+        if field is not None:
+            name = field or str(next(numbers))
+            value = call.get(int(name) if name.isdecimal() else None, name) or UNKNOWN
+            is_reworded = (spec or conversion) and isinstance(value, (Const, Text))
+            parts.append(Unknown(traits=SMALL | traits_of(value)) if is_reworded else value)
+    return parts
+
+
 def _of_text(text: Value, call: Call) -> Value:
     whole, (prefix, _) = constant(text), text_ends(text)
     argument = call.first
-    if call.name == "format" and isinstance(whole, str):
-        return template_ends(whole, r"\{[^{}]*\}")
     if call.name in ("lower", "upper", "strip") and isinstance(whole, str) and not call.args:
         return Const(getattr(whole, call.name)())
     if call.name in ("startswith", "endswith") and isinstance(whole, str):
