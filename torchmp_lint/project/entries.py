@@ -77,6 +77,8 @@ class EntryFinder:
         is_in_package = self.modules.is_package(posixpath.dirname(file))
         stands_alone = self.imports.stands_alone(file)  # then it can only be a script
         is_program = index.guarded is not None or is_main or stands_alone or not file.endswith(".py")
+        # In a package, a file that nothing imports shows itself to be a script by reading the command line.
+        is_program = is_program or (not self.imports.importers[file] and self._reads_command_line(file))
         if is_program or self.effects.certain[top] & BOUNDARY:
             effects = self.effects.possible[top] | self.effects.possible[guard]
             effects |= self.imports.total_effects[file] & BOUNDARY

@@ -4,6 +4,7 @@ A spawned child begins by importing the script. Whatever is not under `if __name
 there, and the child tries to start children of its own. Python stops it; a `Pool` then replaces it for ever,
 and a loader may hang.
 
+It is a warning when a script without a guard hands a loader with workers to code that is not known.
 It is not reported when `fork` is pinned, when a loader or executor is only built, or in a notebook.
 """
 
@@ -30,10 +31,12 @@ PROFILE = Profile(
 
 def check(program: Program) -> Iterator[Hazard]:
     by_file: dict[str, dict[Site, Start]] = {}
-    for start in program.reimported(Start):
-        if start.seen and start.method in SPAWNED and start.boundary.imports_main:
-            site = start.module_level_site
-            by_file.setdefault(site.file, {}).setdefault(site, start)
+    made = [
+        each for each in program.reimported(Start) if each.method in SPAWNED and each.boundary.imports_main
+    ]
+    for start in [each for each in made if each.seen] or made:
+        site = start.module_level_site
+        by_file.setdefault(site.file, {}).setdefault(site, start)
     for file, starts in by_file.items():
         site, start = next(iter(starts.items()))
         read = {event.name for event in program.events(GlobalRead) if event.site.file == file}
@@ -49,6 +52,8 @@ def check(program: Program) -> Iterator[Hazard]:
             hints={"child_globals": tuple(sorted(read)), **_hints(program, file)},
             marks={"starts": tuple(starts), **_marks(program, file)},
         )
+        if not start.seen:
+            hazard.severity, hazard.outcome = "warning", "would fail once that call iterates the loader"
         hedged = [forking.hedged(hazard, each.boundary) for each in starts.values()]
         yield hazard if hazard in hedged else hedged[0]
 

@@ -41,7 +41,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.multiprocessing import managers
 from torchmp_lint.analysis.models.python import callbacks, variation
-from torchmp_lint.analysis.models.torch import cuda
+from torchmp_lint.analysis.models.torch import cuda, loaders
 from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax.places import Site
 
@@ -105,6 +105,8 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
                 m.signal(call.site, Action.USE, instance)
             elif instance.kind in ("loader", "distributed_sampler"):
                 m.signal(call.site, Action.HANDED_OVER, instance)
+                if instance.kind == "loader" and _may_iterate_on_import(m, callee):
+                    loaders.assume_iterated(m, instance, call.site)
     device = cuda.as_device(m, call.keywords.get("device"), certain=False)
     mapped = cuda.mapped_device(m, call.keywords["device_map"]) if "device_map" in call.keywords else None
     if mapped and mapped.kind == "cuda":
@@ -127,6 +129,13 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
     if call.name == "keys" and isinstance(callee, Unknown) and not (call.values or _is_on_a_table(call)):
         return loaded.view(m, call, Unknown(traits=traits & INHERITED))
     return Unknown(traits=traits, additions=_kept_code(m, callee, call))
+
+
+def _may_iterate_on_import(m: Machine, callee: Value) -> bool:
+    """A script without a guard has no later place at which a library could iterate what it is handed."""
+    if m.context.process.kind != "reimport" or m.code.index(m.entry.file).guarded is not None:
+        return False
+    return not (isinstance(callee, External) and m.knowledge.is_core(callee.name.partition(".")[0]))
 
 
 def _is_on_a_dataset(m: Machine, call: Call) -> bool:

@@ -155,8 +155,8 @@ def consume(m: Machine, given: Value, site: Site) -> None:
 
 
 @finisher("loader")
-def _assume_iterated(m: Machine, loader: Instance) -> None:
-    _run(m, loader, loader.site, seen=False)
+def assume_iterated(m: Machine, loader: Instance, site: Site | None = None) -> None:
+    _run(m, loader, site or loader.site, seen=False)
 
 
 def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
