@@ -155,8 +155,12 @@ def consume(m: Machine, given: Value, site: Site) -> None:
 
 
 @finisher("loader")
-def assume_iterated(m: Machine, loader: Instance, site: Site | None = None) -> None:
-    _run(m, loader, site or loader.site, seen=False)
+def _finish(m: Machine, loader: Instance) -> None:
+    assume_iterated(m, loader, loader.site)
+
+
+def assume_iterated(m: Machine, loader: Instance, site: Site) -> None:
+    _run(m, loader, site, seen=False)
 
 
 def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
