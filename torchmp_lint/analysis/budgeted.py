@@ -241,8 +241,9 @@ def _builds_only_a_model(m: Machine, function: Function, call: Call) -> bool:
 def _may_show_something(candidate: Candidate, strict: bool) -> bool:
     entry, effects, direct = candidate.entry, candidate.effects, candidate.direct
     if entry.kind == "class":
-        is_dataset = direct & Effect.MAKES_DATASET
-        return bool(effects & Effect.CUDA if is_dataset else strict or effects & Effect.KEEPS_LOOSE)
+        if direct & Effect.MAKES_DATASET:
+            return bool(effects & Effect.CUDA) or candidate.awaits_a_loader
+        return strict or bool(effects & Effect.KEEPS_LOOSE)
     if entry.is_program:
         wanted = BOUNDARY | Effect.COLLECTIVE | Effect.MAKES_DATASET | Effect.MAKES_MODULE
         return bool(effects & wanted) or effects & _MODEL_BY_NAME == _MODEL_BY_NAME

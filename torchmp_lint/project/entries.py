@@ -39,6 +39,8 @@ class Candidate(NamedTuple):
     """Whether it is a module's public method that needs a process group, in a project that has ranks."""
     is_given_a_model: bool = False
     """Whether it is a hook to which a library's runner hands a model that may be wrapped."""
+    awaits_a_loader: bool = False
+    """Whether it is a dataset that a library offers, and whose constructor may make something unpicklable."""
 
 
 @dataclass
@@ -49,6 +51,7 @@ class EntryFinder:
     modules: Modules
     commands: dict[str, list[str]]
     """The functions in each file that are declared as console commands."""
+    offered_datasets: set[DefId]
 
     def candidates(self, file: str) -> list[Candidate]:
         """Programs first, then callers before what they call, then classes."""
@@ -282,12 +285,16 @@ class EntryFinder:
                     for member in symbols.members(base).values() if isinstance(base, DefId) else ():
                         effects |= self.effects.possible.get(member[0], 0)
             else:
-                for built in symbols.attribute(where, "__init__"):
-                    effects |= self.effects.certain[built] if isinstance(built, DefId) else 0
+                for each in symbols.attribute(where, "__init__"):
+                    effects |= self.effects.certain[each] if isinstance(each, DefId) else 0
                 if effects & Effect.KEEPS_LOOSE and not self._has_a_part_in_loose_values(where):
                     effects &= ~Effect.KEEPS_LOOSE.value
                 if "__post_init__" in methods:
                     effects |= self.effects.certain[DefId(file, methods["__post_init__"])]
             serving = next((methods[name] for name in _SERVING_METHODS if name in methods), chunk)
             name = ".".join(map(own_name, chunk.split(".")))
-            yield Candidate(Entry(file, "class", name, serving), effects, direct)
+            built = (each for each in symbols.attribute(where, "__init__") if isinstance(each, DefId))
+            awaits = where in self.offered_datasets and any(
+                self.effects.possible.get(each, 0) & Effect.MAKES_UNPICKLABLE for each in built
+            )
+            yield Candidate(Entry(file, "class", name, serving), effects, direct, awaits_a_loader=awaits)

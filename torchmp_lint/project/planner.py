@@ -11,7 +11,7 @@ from torchmp_lint.project.entries import Candidate, EntryFinder
 from torchmp_lint.project.graph import GUARD, Graph
 from torchmp_lint.project.imports import ImportGraph
 from torchmp_lint.project.modules import Modules
-from torchmp_lint.project.plan import HEADER, FilePlan
+from torchmp_lint.project.plan import HEADER, OFFERED_DATASETS, FilePlan
 from torchmp_lint.project.registries import Registries
 from torchmp_lint.project.symbols import Symbols
 from torchmp_lint.syntax.index import FileIndex, Import
@@ -30,7 +30,7 @@ def make_plan(
     graph = Graph(symbols, knowledge)
     effects = Effects(graph)
     imports = ImportGraph(symbols, modules, effects)
-    registries = Registries(graph, effects, imports)
+    registries = Registries(graph, effects, imports, modules)
     listed = registries.by_file()
     commands_in: dict[str, list[str]] = {}
     for module, function in dict.fromkeys(commands):
@@ -41,7 +41,8 @@ def make_plan(
             target = namesakes[0] if len(namesakes) == 1 else None
         if target and target.file:
             commands_in.setdefault(target.file, []).append(function)
-    finder = EntryFinder(graph, effects, imports, modules, commands_in)
+    offered = set(registries.lists.get(OFFERED_DATASETS, ()))
+    finder = EntryFinder(graph, effects, imports, modules, commands_in, offered)
     return {
         file: FilePlan(
             [list(candidate.entry[1:]) for candidate in finder.candidates(file) if is_entry(candidate)],

@@ -6,6 +6,7 @@ and changes no finding. `plan.py` describes the lists.
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterable, Iterator
 
 from torchmp_lint.knowledge import suggests
@@ -14,17 +15,18 @@ from torchmp_lint.project import plan, roles
 from torchmp_lint.project.effects import Effects
 from torchmp_lint.project.graph import DECORATORS, Graph
 from torchmp_lint.project.imports import ImportGraph
+from torchmp_lint.project.modules import Modules
 from torchmp_lint.project.symbols import VARIABLE, Symbol
 from torchmp_lint.syntax.index import Definition, Feature
 from torchmp_lint.syntax.places import TOP_LEVEL, DefId, own_name, owner_of
 
 _REGISTERS, _DATASET, _MODULE = Effect.REGISTERS.value, Effect.MAKES_DATASET.value, Effect.MAKES_MODULE.value
 
-_UNPICKLABLE = Effect.MAKES_UNPICKLABLE.value
+_UNPICKLABLE, _LOADS = Effect.MAKES_UNPICKLABLE.value, Effect.LOADS.value
 
 
 class Registries:
-    def __init__(self, graph: Graph, effects: Effects, imports: ImportGraph) -> None:
+    def __init__(self, graph: Graph, effects: Effects, imports: ImportGraph, modules: Modules) -> None:
         self._graph, self._symbols, self._effects = graph, graph.symbols, effects
         self._imports = imports
         self._tables: dict[DefId, list[str]] = {}
@@ -35,6 +37,8 @@ class Registries:
                 for key in dict.fromkeys(self._keys(DefId(file, chunk), definition)):
                     self.lists.setdefault(key, []).append(DefId(file, chunk))
         self._datasets = set(self.lists.get(plan.DATASETS, ()))
+        if offered := self._offered_datasets(modules):
+            self.lists[plan.OFFERED_DATASETS] = offered
         self.readers: dict[str, set[str]] = {}
         """For each file, those whose code may pick one of its definitions without importing it."""
         self._link_readers()
@@ -56,6 +60,19 @@ class Registries:
             elif makers := [name for name, where in names.items() if self._is_a_maker(where)]:
                 own[plan.makers_in(file)] = makers
         return parts
+
+    def _offered_datasets(self, modules: Modules) -> list[DefId]:
+        def is_library_code(file: str) -> bool:
+            return not (roles.is_in_test_suite(file) or roles.examples_folder(file))
+
+        loading = (where for where, node in self._graph.nodes.items() if node.direct & _LOADS)
+        if any(is_library_code(where.file) for where in loading):
+            return []
+        return [
+            each
+            for each in self.lists.get(plan.DATASETS, ())
+            if is_library_code(each.file) and modules.is_package(posixpath.dirname(each.file))
+        ]
 
     def _keys(self, where: DefId, definition: Definition) -> Iterator[str]:
         file, chunk = where

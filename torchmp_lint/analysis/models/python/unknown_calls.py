@@ -203,11 +203,16 @@ def _around_a_dataset(m: Machine, name: str, call: Call) -> Value | None:
 
 
 @hooks.initialise_unknown_base.model
-def _derived_from_a_loader(m: Machine, instance: Instance, call: Call) -> None:
+def _initialise_base(m: Machine, instance: Instance, call: Call) -> None:
+    """An unknown base may be a loader. Any other most likely keeps the functions that it is given."""
     if instance.cls and any(_is_a_loader(base, call) for base in instance.cls.library_bases):
         instance.fact = m.knowledge.fact("torch.utils.data.DataLoader")
         m.log.unfinished.append(instance)
         INITIALISERS["loader"](m, instance, call.with_args(*call.args[:1]))
+        return
+    for base in sorted(instance.cls.library_bases) if instance.cls else ():
+        if kept := _kept_code(m, External(base), call):
+            m.store.write(instance, "<base>", Unknown(additions=kept))
 
 
 def _consume_streams(m: Machine, call: Call) -> None:

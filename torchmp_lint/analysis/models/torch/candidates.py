@@ -1,9 +1,8 @@
-"""When a loader has workers and its dataset is unknown, try the project's dataset classes in its place."""
+"""Try the project's dataset classes in a loader whose own is unknown, or that a library's user will build."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 from torchmp_lint.analysis.core import by_name
 from torchmp_lint.analysis.core.containers import spread_out
@@ -22,8 +21,9 @@ from torchmp_lint.analysis.core.values import (
     options,
 )
 from torchmp_lint.analysis.models.torch import loaders
+from torchmp_lint.knowledge import Fact
 from torchmp_lint.project import plan
-from torchmp_lint.syntax.places import DefId
+from torchmp_lint.syntax.places import DefId, Site
 
 
 def blind_start(m: Machine) -> Start | None:
@@ -59,21 +59,36 @@ def _sources(dataset: Value, seen: set[Value]) -> list[Value]:
 
 def try_each(m: Machine, start: Start) -> Iterator[Instance]:
     """Yield each candidate once the loader has run on it, while the machine's log holds only that run."""
-    listed = by_name.in_sight(m, plan.DATASETS)
-    for where in m.policy.candidates_to_try(m, listed):
-        with m.unrecorded(), m.policy.for_candidate(m):
-            yield from instances(m.aside(partial(_load, m, start, where)))[:1]
-
-
-def _load(m: Machine, start: Start, where: DefId) -> Value:
-    cls, blind = by_name.definition(m, where), start.boundary.subject
-    if not isinstance(cls, Class) or blind is None:
-        return UNKNOWN
-    # Its options keep their defaults: one that opts in to a device is no fault.
-    dataset = m.call(cls, Call(cls.site))
-    loader = m.new_instance(blind.site, blind.fact, dataset=dataset, num_workers=blind.cell["num_workers"])
-    loader.notes.ready = True
+    blind = start.boundary.subject
+    assert blind is not None
+    given = {"num_workers": blind.cell["num_workers"]}
     if start.chosen_at:
-        loader.cell["multiprocessing_context"] = Const(start.method)
-    loaders.iterate(m, loader, blind.site, managed=True)
-    return dataset
+        given["multiprocessing_context"] = Const(start.method)
+    for where in m.policy.candidates_to_try(m, by_name.in_sight(m, plan.DATASETS)):
+        yield from _try(m, where, blind.site, blind.fact, given)
+
+
+def try_offered(m: Machine) -> Iterator[Instance]:
+    """The same for an entry that is a dataset of a library. Its loader is made up, and is nowhere."""
+    where = DefId(m.entry.file, m.entry.name)
+    if m.entry.kind == "class" and where in m.code.listed(plan.OFFERED_DATASETS):
+        fact = m.knowledge.fact("torch.utils.data.DataLoader")
+        yield from _try(m, where, m.nowhere, fact, {"num_workers": Unknown("num_workers")})
+
+
+def _try(
+    m: Machine, where: DefId, site: Site, fact: Fact | None, given: dict[str, Value]
+) -> Iterator[Instance]:
+    def load() -> Value:
+        cls = by_name.definition(m, where)
+        if not isinstance(cls, Class):
+            return UNKNOWN
+        # Its options keep their defaults: one that opts in to a device is no fault.
+        dataset = m.call(cls, Call(cls.site))
+        loader = m.new_instance(site, fact, dataset=dataset, **given)
+        loader.notes.ready = True
+        loaders.iterate(m, loader, site, managed=True)
+        return dataset
+
+    with m.unrecorded(), m.policy.for_candidate(m):
+        yield from instances(m.aside(load))[:1]
