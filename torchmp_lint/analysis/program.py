@@ -53,6 +53,7 @@ from torchmp_lint.analysis.processes.captures import free_variables
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.finding import Environment
 from torchmp_lint.source.file import is_notebook_name
+from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import TOP_LEVEL, Site
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
@@ -286,6 +287,16 @@ class Program:
     def conditions(self, *route: Site) -> set[tuple[object, bool]]:
         """The tests around these places, each with its outcome there. A lone variable is its last name."""
         return {guard.meaning for guard in surroundings.guards_on(self._machine, route)}
+
+    def is_switched_off(self, built: Instance, option: str, event: Event) -> bool:
+        """Whether the conditions on the way to an event deny the test that was written for an option."""
+        call = surroundings.node_at(self._machine, built.site)
+        written = dict(call.keywords).get(option) if isinstance(call, ir.Call) else None
+        around = self.conditions(event.site, *(caller.site for caller in event.stack))
+        return (
+            written is not None
+            and surroundings.Guard(built.site.definition, written, False).meaning in around
+        )
 
     def is_beside(self, departure: Departure, event: Event) -> bool:
         """Whether no run comes to both: they lie in different arms of an `if`, or need opposite settings."""

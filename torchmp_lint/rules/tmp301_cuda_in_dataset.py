@@ -73,7 +73,8 @@ def _judge(program: Program, transfer: Transfer) -> Hazard | None:
         return Hazard(
             site, f"{moves} in a loader's forked workers", start_notes(start), start.method, error=_FORK_ERROR
         )
-    if loader and any(signal.subject is loader for signal in program.signals(Action.PINS_CUDA_BATCH)):
+    pins = any(signal.subject is loader for signal in program.signals(Action.PINS_CUDA_BATCH))
+    if loader and pins and not program.is_switched_off(loader, "pin_memory", transfer):
         note = Note(loader.site, "the loader has `pin_memory` on", "boundary")
         return Hazard(site, f"{moves}, and the loader then tries to pin it", [note], error=_PIN_ERROR)
     if loader:

@@ -36,6 +36,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    has_tensor,
     join,
     join_all,
     member_of,
@@ -100,7 +101,16 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
 
 def _of_any(m: Machine, base: Union, name: str, site: Site) -> Value:
     answering = hooks.asked_for_module.run(m, base, site) if name == "module" else base
+    if name == "device" and has_tensor(base):
+        # Beside a tensor, a plain object without a device is something that was blurred with it.
+        answering = join_all(each for each in base.options if not _lacks_a_device(each))
     return one_for_each(base, (attribute(m, each, name, site) for each in options(answering) if each != NONE))
+
+
+def _lacks_a_device(value: Value) -> bool:
+    if not isinstance(value, Instance) or value.fact or "device" in value.cell:
+        return False
+    return not defines(value.cls, "device", "__getattr__")
 
 
 def _name_of(function: Function) -> Value:

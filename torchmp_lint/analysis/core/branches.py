@@ -8,13 +8,14 @@ from functools import partial
 from torchmp_lint.analysis.core import guards, hooks, names, settled_tests
 from torchmp_lint.analysis.core.constants import NEGATIONS, compare, possible_ranks, truth
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
-from torchmp_lint.analysis.core.readings import read
+from torchmp_lint.analysis.core.readings import peek, read
 from torchmp_lint.analysis.core.values import (
     NONE,
     Const,
     Heap,
     Instance,
     Union,
+    Unknown,
     Value,
     one_for_each,
     options,
@@ -68,8 +69,7 @@ def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
             _narrow_by_check(m, test, outcome)
     else:
         _keep(m, test, lambda option: truth(option) in (outcome, None))
-        if not outcome:
-            hooks.assume_false.run(m, test)
+        hooks.assume_flag.run(m, test, outcome)
         settled_tests.assume(m, test, outcome)
 
 
@@ -79,6 +79,10 @@ def _narrow_by_check(m: Machine, test: ir.Call, outcome: bool) -> None:
         return truth(m.call(m.evaluate(test.callee), check)) in (outcome, None)
 
     _keep(m, test.args[0], fits)
+    if outcome and isinstance(test.args[0], ir.Name):
+        tested = options(peek(m, test.args[0]))
+        if all(isinstance(each, Unknown) for each in tested):
+            m.context = m.context._replace(guessed_type=True)
 
 
 def _keep(m: Machine, subject: ir.Expr, fits: Callable[[Value], bool]) -> None:

@@ -171,6 +171,8 @@ def _conditional(m: Machine, node: ir.Conditional) -> Value:
 def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
     site, frame = m.site(node.at), m.frame
     result = m.new_dictionary(site, {}) if node.kind == "dict" else m.new_sequence(site, EMPTY, node.kind)
+    if node.kind == "generator" and m.context.guessed_type:
+        result.doubt = "the value that is tested has that type"
     outer, frame.scope = frame.scope, m.new(Scope, site)
     frame.scope.parent = outer
 

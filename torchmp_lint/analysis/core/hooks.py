@@ -122,8 +122,8 @@ def assume_equal(m: Machine, left: ir.Expr, right: ir.Expr) -> None:
 
 
 @Hook
-def assume_false(m: Machine, test: ir.Expr) -> None:
-    """A branch is taken on which this variable or attribute is false."""
+def assume_flag(m: Machine, test: ir.Expr, outcome: bool) -> None:
+    """A branch is taken on which this variable or attribute has that truth."""
 
 
 @Hook

@@ -28,6 +28,8 @@ class Guard(NamedTuple):
         test, outcome = self.test, self.outcome
         while isinstance(test, ir.Not):
             test, outcome = test.operand, not outcome
+        if isinstance(test, ir.Compare) and test.operator == "!=":
+            test, outcome = test._replace(operator="=="), not outcome
         return shape(test), outcome
 
 

@@ -8,7 +8,15 @@ from torchmp_lint.analysis.core import hooks
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.marking import with_traits
 from torchmp_lint.analysis.core.readings import peek
-from torchmp_lint.analysis.core.values import MOVED, NONE, ON_REPLICA, Instance, traits_of
+from torchmp_lint.analysis.core.values import (
+    FROM_INDEX,
+    FROM_INPUT,
+    MOVED,
+    NONE,
+    ON_REPLICA,
+    Instance,
+    traits_of,
+)
 from torchmp_lint.analysis.models.torch.tensor_math import as_tensor
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
@@ -32,12 +40,17 @@ def _narrow_device(m: Machine, left: ir.Expr, right: ir.Expr) -> None:
                 m.store.write(owner, subject.name, replace(tensor, traits=tensor.traits | MOVED, stray=None))
 
 
-@hooks.assume_false.model
-def _narrow_to_cpu(m: Machine, test: ir.Expr) -> None:
-    """Where `x.is_cuda` is false for a pass's input, a tensor that was left on the CPU meets no GPU."""
-    if not (m.context.forward and isinstance(test, ir.Attribute) and test.name == "is_cuda"):
+@hooks.assume_flag.model
+def _narrow_by_is_cuda(m: Machine, test: ir.Expr, outcome: bool) -> None:
+    if not (isinstance(test, ir.Attribute) and test.name == "is_cuda"):
         return
-    if traits_of(asked := peek(m, test.base)) & ON_REPLICA:
+    asked = peek(m, test.base)
+    if outcome:
+        tensor = as_tensor(asked)
+        if not tensor.device.may_be_cuda if tensor else traits_of(asked) & (FROM_INPUT | FROM_INDEX):
+            m.context = m.context._replace(follows_a_tensor=True)
+    elif m.context.forward and traits_of(asked) & ON_REPLICA:
+        # With the input on the CPU, a tensor that was left there meets no GPU.
         m.context = m.context._replace(on_cpu=True)
         if isinstance(test.base, ir.Name):
             # What is computed from it on this side stays on the CPU after the `if`, too.

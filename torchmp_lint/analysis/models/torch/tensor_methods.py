@@ -240,6 +240,8 @@ def placed(
     m: Machine, tensor: Tensor, device: Device, call: Call, text: str, *, names_cuda: bool = False
 ) -> Tensor:
     """`tensor` after the call has put it on `device`."""
+    if m.context.follows_a_tensor and device == CUDA:
+        device = REPLICA if m.context.forward else UNSEEN  # it goes to a GPU only if the other is there
     cuda.transfer(m, call.site, device, text, names_cuda=names_cuda or call.name == "cuda")
     traits = tensor.traits
     if device.may_be_cuda:
