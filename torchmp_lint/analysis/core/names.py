@@ -47,7 +47,14 @@ def settle(value: Value) -> Value:
             # `class Dataset(Dataset)` reads the name while it is being defined, and means the earlier one.
             value.value = value.previous or UNKNOWN
             value.value = value.compute()
-        return settle(value.value) if value.value is not value else UNKNOWN
+        if not isinstance(found := value.value, (Union, Lazy)):
+            return UNKNOWN if found is DELETED else found
+        # Imports in a circle can make it one of its own alternatives.
+        value.value = UNKNOWN
+        try:
+            return settle(found)
+        finally:
+            value.value = found
     return UNKNOWN if value is DELETED else value
 
 
