@@ -70,3 +70,32 @@ def test_boundaries_describes_the_run_that_the_check_made(project, cli, monkeypa
     monkeypatch.setattr(running, "analyse_file", lambda *args: pytest.fail("analysed again"))
     outcome = cli("boundaries", *options)
     assert (outcome.status, "2 boundaries" in outcome.out) == (0, True)
+
+
+def test_a_named_file_counts_the_boundaries_that_its_classes_cross(project, cli):
+    project(
+        {
+            "data.py": "class Items:\n    def __getitem__(self, index):\n        return index\n",
+            "other.py": "SIZE = 2\n",
+            "train.py": "from torch.utils.data import DataLoader\nimport data, other\n"
+            "if __name__ == '__main__':\n    list(DataLoader(data.Items(), num_workers=other.SIZE))\n",
+        }
+    )
+    assert "\n1 boundary checked." in cli("data.py").out
+    assert "dataset: Items" in cli("boundaries", "data.py").out
+    assert "\n0 boundaries checked." in cli("other.py").out
+
+
+def test_a_long_list_of_crossings_keeps_what_cannot_be_pickled(project, cli):
+    parts = "".join(f"        self.part{number} = Part()\n" for number in range(40))
+    project(
+        {
+            "train.py": "from torch.utils.data import DataLoader\nclass Part: pass\n"
+            f"class Items:\n    def __init__(self):\n{parts}        self.last = open('a')\n"
+            "if __name__ == '__main__':\n    list(DataLoader(Items(), num_workers=2))\n"
+        }
+    )
+    tree = cli("boundaries").out
+    assert "dataset.last: an open file" in tree
+    assert "dataset.part39" not in tree
+    assert "and 11 more" in tree

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torchmp_lint.analysis.core.events import Action, Boundary, Parcel, Reason, Send, Skip, Start
-from torchmp_lint.analysis.core.values import FOREIGN, SKIPPED, Function, Instance, Tensor, Unknown, instances
+from torchmp_lint.analysis.core.values import (
+    FOREIGN,
+    SKIPPED,
+    Class,
+    Function,
+    Instance,
+    Tensor,
+    Unknown,
+    instances,
+    is_local,
+)
 from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.engine.results import Place, StoredBoundary
@@ -30,6 +40,9 @@ class _Seen:
     crossings: dict[str, Site | None] = field(default_factory=dict)
     lost: dict[str, Site | None] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
+    homes: set[str] = field(default_factory=set)
+    suspects: set[str] = field(default_factory=set)
+    """The crossings that may not survive pickling. A long list keeps these."""
 
 
 class BoundaryNotes:
@@ -52,9 +65,10 @@ class BoundaryNotes:
                 label=seen.label,
                 place=with_span(site) if seen.lost else list(site),
                 methods=[each for each in (*START_METHODS, "unknown") if each in seen.methods],
-                crossings=_listed(seen.crossings, _MOST_CROSSINGS),
+                crossings=_listed(seen.crossings, _MOST_CROSSINGS, seen.suspects),
                 lost=_listed(seen.lost, _MOST_CROSSINGS),
                 skipped=[] if seen.methods else sorted(set(seen.skipped)),
+                homes=sorted(seen.homes),
             )
             for site, seen in self._seen.items()
         ]
@@ -72,7 +86,17 @@ def _collect(program: Program, defaults: list[str], seen: dict[Site, _Seen]) -> 
         for parcel in parcels:
             if reason := _why_lost(parcel):
                 found.lost[reason] = parcel.slot.target if parcel.slot else None
-            found.crossings.update(_describe(parcel))
+            described = dict(_describe(parcel))
+            found.crossings.update(described)
+            code = parcel.value.cls if isinstance(parcel.value, Instance) else parcel.value
+            if isinstance(code, (Class, Function)):
+                found.homes.add(code.site.file)
+            if (
+                is_local(code)
+                if isinstance(code, (Class, Function))
+                else why_unpicklable(parcel.value, "start")
+            ):
+                found.suspects.update(described)
         return found
 
     for start in program.events(Start):
@@ -140,9 +164,12 @@ def _describe(parcel: Parcel) -> Iterator[tuple[str, Site | None]]:
         yield f"{route}: {'CUDA ' if value.device.may_be_cuda else ''}tensor", value.origin
 
 
-def _listed(items: Mapping[str, Site | None], most: int) -> list[tuple[str, Place | None]]:
+def _listed(
+    items: Mapping[str, Site | None], most: int, needed: Container[str] = ()
+) -> list[tuple[str, Place | None]]:
     kept: list[tuple[str, Place | None]] = [
         (text, list(site) if site and site.at != NOWHERE else None)
-        for text, site in list(items.items())[:most]
+        for number, (text, site) in enumerate(items.items())
+        if number < most or text in needed
     ]
-    return [*kept, (f"and {len(items) - most} more", None)] if len(items) > most else kept
+    return [*kept, (f"and {len(items) - len(kept)} more", None)] if len(items) > len(kept) else kept

@@ -14,7 +14,11 @@ def _shown(
 ) -> Iterator[tuple[str, EntryResult, list[StoredBoundary]]]:
     """The entries that no other speaks for, each with its boundaries that concern the named files."""
     for file, entry in standing.entries:
-        boundaries = [each for each in entry["boundaries"] if file in named or each["place"][0] in named]
+        boundaries = [
+            each
+            for each in entry["boundaries"]
+            if any(part in named for part in (file, each["place"][0], *each["homes"]))
+        ]
         boundaries = [each for each in boundaries if not standing.is_followed_elsewhere(file, each)]
         if (boundaries or (entry["skips"] and file in named)) and not standing.callers(file, entry):
             yield file, entry, boundaries

@@ -33,6 +33,8 @@ class StoredBoundary(TypedDict):
     lost: list[tuple[str, Place | None]]
     skipped: list[str]
     """Where it is only a call that may lead to a boundary, the functions that were not followed there."""
+    homes: list[str]
+    """The files that define the classes and functions which cross it."""
 
 
 class EntryResult(TypedDict):
