@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Parcel, Send
@@ -24,15 +25,24 @@ def nameless(program: Program) -> Iterator[tuple[Send, Parcel, Function | Class]
             yield send, parcel, value
 
 
-def burdens(program: Program, site: Site) -> dict[str, tuple[Site, ...]]:
-    """For the repair: a mark for each captured variable that could raise a finding if it were sent too."""
-    marks: dict[str, tuple[Site, ...]] = {}
+def burdens(program: Program) -> defaultdict[Site, dict[str, tuple[Site, ...]]]:
+    """For each function's repair, marks for the captured variables that could raise a finding if sent too."""
+    marks: defaultdict[Site, dict[str, tuple[Site, ...]]] = defaultdict(dict)
+    sent: dict[Send, set[Value]] = {}
+    doubtful: dict[Function, list[tuple[str, set[Value]]]] = {}
     for send, _, function in nameless(program):
-        if function.site == site and isinstance(function, Function):
-            sent = {parcel.value for parcel in send.parcels}
-            for name, parcels in program.captured(function):
-                if not all(each.value in sent or _is_plain(program, each.value) for each in parcels):
-                    marks[f"burden {name}"] = (site,)
+        if not isinstance(function, Function):
+            continue
+        if send not in sent:
+            sent[send] = {parcel.value for parcel in send.parcels}
+        if function not in doubtful:
+            doubtful[function] = [
+                (name, {each.value for each in parcels if not _is_plain(program, each.value)})
+                for name, parcels in program.captured(function)
+            ]
+        for name, values in doubtful[function]:
+            if not values <= sent[send]:
+                marks[function.site][f"burden {name}"] = (function.site,)
     return marks
 
 

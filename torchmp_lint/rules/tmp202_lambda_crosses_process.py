@@ -27,6 +27,7 @@ PROFILE = Profile(fixes=("fill_missing_keys", "name_lambda"), fix_order=20, is_a
 
 
 def check(program: Program) -> Iterator[Hazard]:
+    marks = burdens(program)
     for send, parcel, function in nameless(program):
         name = function.qualname
         if name.endswith("<lambda>"):
@@ -37,7 +38,7 @@ def check(program: Program) -> Iterator[Hazard]:
                 method_of(send),
                 help=moving_help(program, function),
                 hints=obstacles(program, function),
-                marks=burdens(program, function.site),
+                marks=marks[function.site],
                 error=f"Can't pickle local object '{name}'"
                 if "<locals>" in name
                 else f"Can't pickle <function {name}>",

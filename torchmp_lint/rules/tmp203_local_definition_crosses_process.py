@@ -32,6 +32,7 @@ PROFILE = Profile(
 
 def check(program: Program) -> Iterator[Hazard]:
     yield from _caches(program)
+    marks = burdens(program)
     for send, parcel, definition in nameless(program):
         name = definition.qualname.rpartition(".")[2]
         if name != "<lambda>":
@@ -44,7 +45,7 @@ def check(program: Program) -> Iterator[Hazard]:
                 help=moving_help(program, definition) or _repair(program, definition),
                 error=f"Can't pickle local object '{definition.qualname}'",
                 hints=obstacles(program, definition),
-                marks=burdens(program, definition.site),
+                marks=marks[definition.site],
             )
             yield if_sent(hazard, parcel)
 

@@ -198,10 +198,10 @@ def shape(node: object, without: str = "") -> object:
 def names_in(code: object) -> set[str]:
     """The variables, functions and texts that code mentions. Of `args.world_size` only the last counts."""
     nodes = list(walk(code))
-    bases = [node.base for node in nodes if isinstance(node, (ir.Attribute, ir.Subscript))]
+    bases = {id(node.base) for node in nodes if isinstance(node, (ir.Attribute, ir.Subscript))}
     return {
         node.value if isinstance(node, ir.Literal) else node.name  # type: ignore[misc]
         for node in nodes
-        if (isinstance(node, (ir.Name, ir.Attribute)) and node not in bases)
+        if (isinstance(node, (ir.Name, ir.Attribute)) and id(node) not in bases)
         or (isinstance(node, ir.Literal) and isinstance(node.value, str))
     }

@@ -37,8 +37,8 @@ _Choice = ir.If | ir.Conditional
 
 def deciding(m: Machine, wrappers: Iterable[Instance], around_use: list[Guard]) -> list[Guard]:
     """The conditions under which the wrappers were built, without those that the use stands in too."""
-    built = (guard for wrapper in wrappers for guard in surroundings.guards_on(m, wrapper.notes.route))
-    return [guard for guard in built if guard not in around_use]
+    sites = dict.fromkeys(site for wrapper in wrappers for site in wrapper.notes.route)
+    return [guard for guard in surroundings.guards_on(m, sites) if guard not in around_use]
 
 
 def doubts_at(m: Machine, site: Site, wrappers: list[Instance], *, also: str = "") -> list[Guard]:
