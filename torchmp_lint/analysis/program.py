@@ -89,7 +89,6 @@ class Program:
     switches_workers_off = staticmethod(loaders.switches_workers_off)
     may = staticmethod(loaders.may)
     goes_by_epoch = staticmethod(distributed.goes_by_epoch)
-    has_weights = staticmethod(loose_values.has_weights)
     parts = staticmethod(modules.tree)
     is_on_cuda = staticmethod(modules.is_on_cuda)
     is_stored_code = staticmethod(replicas.holds_code)
@@ -243,6 +242,12 @@ class Program:
                 if isinstance(parcel.value, Instance):
                     wrapped.setdefault(parcel.value, wrapper)
         return wrapped
+
+    def has_weights(self, module: Instance) -> bool:
+        """Where its constructor was not followed, the others of its class speak for it."""
+        is_blank = module.cls and module.notes.half_built
+        alike = (each for each in self._machine.log.made if each.cls is module.cls) if is_blank else (module,)
+        return any(map(loose_values.has_weights, alike))
 
     def wrapper_of(self, module: Instance) -> Wrapper | None:
         """Where `DataParallel` wraps this module, or a model that may hold it."""

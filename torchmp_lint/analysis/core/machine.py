@@ -196,6 +196,8 @@ class Imports:
         """The names in the configs that have been loaded."""
         self.registries: dict[str, Instance] = {}
         """The libraries' own, by the name of their table."""
+        self.environments: dict[str, Value] = {}
+        """What is registered with gymnasium, by its id. As with the registries, no branch undoes this."""
 
 
 @dataclass

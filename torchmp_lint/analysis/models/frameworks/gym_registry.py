@@ -5,12 +5,10 @@ from __future__ import annotations
 from torchmp_lint.analysis.core import imports
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function
-from torchmp_lint.analysis.core.values import NONE, UNKNOWN, Key, Value, constant, join_all, options
+from torchmp_lint.analysis.core.values import NONE, UNKNOWN, Value, constant, join_all, options
 from torchmp_lint.analysis.models.multiprocessing.processes import call_with
 from torchmp_lint.analysis.models.python.reflection import locate
 from torchmp_lint.knowledge import Fact
-
-_REGISTERED = Key("registered environment")
 
 
 @function("gym_register")
@@ -18,8 +16,7 @@ def _register(m: Machine, fact: Fact, call: Call) -> Value:
     given = call.named(fact)
     if isinstance(name := constant(given.get("id")), str):
         spec = m.new_tuple(call.site, given.get("entry_point", UNKNOWN), given.get("kwargs", NONE))
-        # An import that was put off may come here inside any branch, so this is never undone.
-        m.imports.state.cell[_REGISTERED, name] = spec
+        m.imports.environments[name] = spec
     return NONE
 
 
@@ -30,7 +27,7 @@ def _make(m: Machine, fact: Fact, call: Call) -> Value:
     module, _, name = spelled.rpartition(":") if isinstance(spelled, str) else ("", "", "")
     if module:
         imports.import_module(m, module, call.site)
-    if spec := m.imports.state.cell.get((_REGISTERED, name)):
+    if spec := m.imports.environments.get(name):
         entry_point, keywords = m.iterate(spec, call.site).values
         makers = (
             locate(m, path, call.site) if isinstance(path := constant(each), str) else each
