@@ -87,6 +87,7 @@ def _is_building(access: Access) -> bool:
 
 
 def _untrained(program: Program, owner: Instance, hazard: Hazard, *, is_used: bool = True) -> Hazard:
+    hazard = replace(hazard, error="")
     if is_used and owner.notes.listed and not program.is_lone_class:
         return replace(hazard, outcome="is never trained on a GPU")
     return replace(hazard, severity="warning", outcome="would not learn if the module were trained")
@@ -130,7 +131,13 @@ def _judge(program: Program, mix: Mix) -> Iterator[Hazard]:
     elif holder == "parameter" and tensor.traits & NON_LEAF and not program.wrapper_of(owner):
         yield _untrained(program, owner, hazard)
     elif holder == "container" and _is_meant_to_learn(tensor) and not program.wrapper_of(owner):
-        yield replace(hazard, severity="warning", outcome=_IF_LISTED)
+        yield replace(
+            hazard,
+            severity="warning",
+            outcome=_IF_LISTED,
+            error="",
+            help="keep them in an `nn.ParameterList`",
+        )
     else:
         if not (program.strict or program.wrapper_of(owner) or tensor.device.is_constant):
             hazard.unless = program.per_rank_fact(owner)
