@@ -293,6 +293,14 @@ class Program:
         """The tests around these places, each with its outcome there. A lone variable is its last name."""
         return {guard.meaning for guard in surroundings.guards_on(self._machine, route)}
 
+    def follows_a_way_out(self, site: Site) -> bool:
+        """Whether the innermost `while` around a place has an earlier `if` that returns or jumps."""
+        around = surroundings.nesting(self._machine, site)
+        loop = max((depth for depth, (node, _) in enumerate(around) if isinstance(node, ir.While)), default=0)
+        inside = around[loop + 1 :]
+        guards = (each.statement for each in surroundings.within(site, inside) if each.statement)
+        return any(all(statement is not node for node, _ in inside) for statement in guards)
+
     def is_switched_off(self, built: Instance, option: str, event: Event) -> bool:
         """Whether the conditions on the way to an event deny the test that was written for an option."""
         call = surroundings.node_at(self._machine, built.site)

@@ -7,6 +7,7 @@ the next epoch. One at module level is copied by `fork`, and by Python 3.14's fo
 A `worker_init_fn` that gives every worker one and the same seed does the same to any generator, the global
 ones too, and is reported when the workers draw from that generator.
 
+It is a warning when the draw only picks another sample in place of one that cannot be read.
 It is not reported when the generator is seeded again per worker or per item, as MONAI's loader does for
 its transforms.
 """
@@ -15,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import Action, Start
+from torchmp_lint.analysis.core.events import Action, Signal, Start
 from torchmp_lint.analysis.core.values import Instance, Mark, instances
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
@@ -56,14 +57,22 @@ def check(program: Program) -> Iterator[Hazard]:
                 program.may(loader, "persistent_workers") or _changes_each_epoch(program, generator)
             ):
                 continue
+            is_rare = _is_a_retry(program, draw)
             yield Hazard(
                 generator.site,
                 "each worker gets a copy of this generator, so they all draw the same numbers, "
                 "epoch after epoch",
                 [boundary_note(start.boundary), Note(draw.site, "the workers draw from it here")],
                 start.method,
-                outcome="repeats its random numbers without an error",
+                outcome=f"{'would repeat' if is_rare else 'repeats'} its random numbers without an error",
+                severity="warning" if is_rare else "error",
             )
+
+
+def _is_a_retry(program: Program, draw: Signal) -> bool:
+    """Whether only a handler draws, or a `while True` after its way out, for an unreadable sample."""
+    loops = (loop for loop in draw.context.loops if loop.endless and loop.site[:2] == draw.site[:2])
+    return draw.context.in_handler or (any(loops) and program.follows_a_way_out(draw.site))
 
 
 def _seeded_alike(program: Program, start: Start) -> Iterator[Hazard]:

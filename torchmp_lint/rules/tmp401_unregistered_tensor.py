@@ -120,7 +120,9 @@ def _judge(program: Program, mix: Mix) -> Iterator[Hazard]:
     hazard = _describe(mix, tensor, holder)
     is_on_gpu = (mix.meets_gpu or owner.notes.reaches_gpu) and not program.is_lone_class
     # A parent's `.to()` calls a child's `_apply`, but not its `to` or `cuda`.
-    is_moved = "_apply" in mix.movers or (mix.movers and not (is_on_gpu and tensor.device == CPU))
+    # Whether a loop has replaced every item of a container cannot be told.
+    is_passed_over = is_on_gpu and tensor.device == CPU and holder != "container"
+    is_moved = "_apply" in mix.movers or (mix.movers and not is_passed_over)
     if is_moved or holder == "memo":
         yield from under_data_parallel(program, mix, owner, hazard)
     elif not tensor.device.may_be_cuda:

@@ -144,6 +144,8 @@ def make_function(m: Machine, node: ir.FunctionDef) -> Function:
     function = m.new(Function, m.site(node.at))
     function.node, function.is_generator = node, node.is_generator
     _place(m, function, node.name)
+    if m.context.guessed_type and m.frame.function and m.frame.function.name == "__getattr__":
+        function.doubt = "the attribute that it stands in for is a method"
     function.defaults = {
         parameter.name: m.evaluate(parameter.default)
         for parameter in node.parameters

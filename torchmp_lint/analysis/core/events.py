@@ -96,7 +96,7 @@ class Context(NamedTuple):
     on_cpu: bool = False
     """Whether an enclosing condition has found the chosen device to be the CPU."""
     guessed_type: bool = False
-    """Whether only an `isinstance` test of a value that is not known leads here."""
+    """Whether only `isinstance` or `callable` on a value that is not known leads here."""
     follows_a_tensor: bool = False
     """Whether only `x.is_cuda` leads here, for a tensor that is not known to be on a GPU."""
     device: Value | None = None

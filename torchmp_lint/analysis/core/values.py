@@ -344,6 +344,8 @@ class Function(Heap):
     signature_known = True
     is_configured = False
     """Whether a decorator may replace its defaults with a config's values, as those of gin and sacred do."""
+    doubt = ""
+    """As for a container."""
     remembers = False
     by_value = False
     parallel = False
