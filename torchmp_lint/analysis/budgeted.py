@@ -33,9 +33,7 @@ if TYPE_CHECKING:
 _OVERDRAFT = 3  # calls that lead to a boundary are followed until this many budgets are spent
 _ALLOWANCE = 100  # for each side call, so that a large model cannot hide the loader after it
 _LATE_ALLOWANCE = 5  # the same once the budget is spent
-_DATASET_ALLOWANCE = (
-    20  # for each place that builds a dataset, when what came before has used up the allowance
-)
+_DATASET_ALLOWANCE = 20  # for each place that builds a dataset, once the allowance is used up
 _GRACE = 20  # what side calls that may make a cause get beyond their allowance
 _CONFIGURED_CALLS = 3_000  # in one run, after which only the first of several configs is followed
 _CALLS_FOR_A_LATE_CHOICE = 600  # beyond that, so that many configured models cannot hide the datasets
@@ -87,12 +85,7 @@ class Budgeted(Policy):
             return None
         depth = m.context.caller.depth if m.context.caller else 0
         has_room = depth < _DEPTH and work.total < _CEILING
-        if (
-            has_room
-            and work.allowance
-            and work.spent >= work.allowance
-            and _builds_a_new_dataset(m, function, call)
-        ):
+        if has_room and 0 < work.allowance <= work.spent and _builds_a_new_dataset(m, function, call):
             return work.spent + _DATASET_ALLOWANCE
         if work.spent >= _OVERDRAFT * work.budget or not has_room:
             self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
@@ -108,9 +101,8 @@ class Budgeted(Policy):
         if own & _TRAINS and history.runs < _REPEATS and _has_room_to_train(m):
             return 0
         is_often = history.runs >= _RUNS * patience and not (work.is_registering and own & Effect.REGISTERS)
-        is_often = is_often and not (
-            history.repeats == 0 and (_resolves_a_name(call) or _applies_a_section(call, own))
-        )
+        if is_often and history.repeats == 0:
+            is_often = not (_resolves_a_name(call) or _applies_a_section(call, own))
         if is_often and (work.allowance or not (effects & DISTINCT or _builds_from_a_config(call))):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
             return None

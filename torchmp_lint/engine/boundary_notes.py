@@ -91,11 +91,8 @@ def _collect(program: Program, defaults: list[str], seen: dict[Site, _Seen]) -> 
             code = parcel.value.cls if isinstance(parcel.value, Instance) else parcel.value
             if isinstance(code, (Class, Function)):
                 found.homes.add(code.site.file)
-            if (
-                is_local(code)
-                if isinstance(code, (Class, Function))
-                else why_unpicklable(parcel.value, "start")
-            ):
+                found.suspects.update(described if is_local(code) else ())
+            if why_unpicklable(parcel.value, "start"):
                 found.suspects.update(described)
         return found
 

@@ -323,7 +323,7 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
                     m.store.write(target, known.value, UNKNOWN)
             else:
                 if isinstance(target, Config):
-                    open_settings(m, target)
+                    _open_settings(m, target)
                 target.is_keyed_by_rank |= bool(traits_of(key) & BY_RANK)
                 _add(m, target, OTHERS, Items((value,)), exact=False)
         elif isinstance(target, Sequence) and value is not DELETED:
@@ -344,7 +344,7 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
             traces.follow(m, target, traces.Step("changed", site, other=key))
 
 
-def open_settings(m: Machine, config: Config) -> None:
+def _open_settings(m: Machine, config: Config) -> None:
     """Code that writes into a config under computed keys overrides its defaults, in every section."""
     sections = [config]
     for section in sections:

@@ -159,11 +159,19 @@ def merged(m: Machine, layers: list[Value], site: Site) -> Value:
         for part in parts[1:]:
             for source in dictionaries(copied(m, part, site)):
                 merge_into(m, target, source)
-        if isinstance(target, Config) and any(
-            isinstance(o, Unknown) for o in options(join_all(layers[1:] or [DELETED]))
-        ):
-            containers.open_settings(m, target)
+    if any(isinstance(each, Unknown) for layer in layers[1:] for each in options(layer)):
+        _as_defaults(m, result, site)
     return result
+
+
+def _as_defaults(m: Machine, config: Value, site: Site) -> None:
+    """Treat the constants that code has put into a config as those of a file are."""
+    sections = dictionaries(config)
+    for section in sections:
+        for key, value in list(section.cell.items()):
+            sections += [each for each in dictionaries(value) if each not in sections]
+            if type(value) is Const and value is not DELETED and isinstance(key, str):
+                m.store.write(section, key, _scalar(m, value.value, key, site))
 
 
 def merge_into(m: Machine, target: Dictionary, source: Dictionary) -> None:

@@ -20,8 +20,7 @@ def _apply(m: Machine, apply: Instance, call: Call) -> Value:
     """`forward` is run for what it does. Its result is often filled by compiled code, so it stays unknown."""
     cls = apply.cell["function"]
     has_context = not (isinstance(cls, Class) and defines(cls, "setup_context"))
+    context = [m.new_instance(call.site, None)] if has_context else []
     with m.within(grad_enabled=False):
-        m.call_method(
-            cls, "forward", call.with_args(*[m.new_instance(call.site, None)] * has_context, *call.args)
-        )
+        m.call_method(cls, "forward", call.with_args(*context, *call.args))
     return hooks.call_unknown.run(m, Unknown("apply"), call)

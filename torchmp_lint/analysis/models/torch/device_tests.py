@@ -47,7 +47,8 @@ def _narrow_by_is_cuda(m: Machine, test: ir.Expr, outcome: bool) -> None:
     asked = peek(m, test.base)
     if outcome:
         tensor = as_tensor(asked)
-        if not tensor.device.may_be_cuda if tensor else traits_of(asked) & (FROM_INPUT | FROM_INDEX):
+        is_data = tensor or traits_of(asked) & (FROM_INPUT | FROM_INDEX)  # and no flag of that name
+        if is_data and not (tensor and tensor.device.may_be_cuda):
             m.context = m.context._replace(follows_a_tensor=True)
     elif m.context.forward and traits_of(asked) & ON_REPLICA:
         # With the input on the CPU, a tensor that was left there meets no GPU.

@@ -36,13 +36,9 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
     if isinstance(value, Union):
         return one_for_each(value, (stored(m, slot, option) for option in value.options))
     if isinstance(value, Instance):
-        value.registered = True
-        if (
-            value.cls
-            and not value.is_module
-            and slot.owner.notes.constructing
-            and value.born > slot.owner.born
-        ):
+        _register(value)
+        is_made_by_it = slot.owner.notes.constructing and value.born > slot.owner.born
+        if is_made_by_it and value.cls and not value.is_module:
             value.notes.helps = value.notes.helps or slot
     notes = slot.owner.notes
     if not isinstance(value, Tensor):
@@ -68,6 +64,14 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
         return replace(value, stray=earlier.stray)
     is_made_here = m.frame.receiver is slot.owner and value.origin[:2] == slot.target[:2]
     return replace(value, stray=slot if notes.constructing or is_made_here else None)
+
+
+def _register(kept: Instance) -> None:
+    """The parts that were taken out of a library's model earlier are registered with it."""
+    kept.registered = True
+    for part in kept.cell.values() if kept.kind == "layer" else ():
+        if isinstance(part, Instance) and part.option("is_part") and not part.registered:
+            _register(part)
 
 
 def _is_inherited_buffer(slot: Slot) -> bool:
