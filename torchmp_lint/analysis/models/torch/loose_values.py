@@ -11,6 +11,7 @@ from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
     BUFFER,
     CPU,
+    NON_LEAF,
     PARAMETER,
     WAS_PARAMETER,
     Container,
@@ -92,7 +93,8 @@ def _read_from_class(m: Machine, module: Instance, value: Value, name: str) -> V
 
 
 def _is_on_cpu(value: Value) -> bool:
-    return not isinstance(value, Tensor) or (value.device == CPU and not value.traits & BUFFER)
+    """What is computed from parameters does not count, since it must be made anew for each step anyway."""
+    return not isinstance(value, Tensor) or (value.device == CPU and not value.traits & (BUFFER | NON_LEAF))
 
 
 def _left_in(slot: Slot, value: Value) -> Value:
