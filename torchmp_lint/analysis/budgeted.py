@@ -195,11 +195,14 @@ def _has_room_to_train(m: Machine) -> bool:
     return bool(m.passes.wrappers) and not (is_spent or m.context.forward or m.context.serving)
 
 
-def _builds_a_new_dataset(m: Machine, function: Function, call: Call) -> bool:
+def _being_built(function: Function, call: Call) -> Instance | None:
     made = call.args[0] if function.name == "__init__" and call.args else None
-    return (
-        isinstance(made, Instance) and made.kind == "dataset" and m.first_time("dataset", function, made.site)
-    )
+    return made if isinstance(made, Instance) else None
+
+
+def _builds_a_new_dataset(m: Machine, function: Function, call: Call) -> bool:
+    made = _being_built(function, call)
+    return made is not None and made.kind == "dataset" and m.first_time("dataset", function, made.site)
 
 
 def _holds_local_code(value: Value) -> bool:
@@ -224,8 +227,8 @@ def _applies_a_section(call: Call, effects: int) -> bool:
 
 
 def _builds_only_a_model(m: Machine, function: Function, call: Call) -> bool:
-    made = call.args[0] if function.name == "__init__" and call.args else None
-    if not (isinstance(made, Instance) and made.is_module and made.cls):
+    made = _being_built(function, call)
+    if made is None or not (made.is_module and made.cls):
         return False
     return not m.policy.effects_of(m, made.cls) & (BOUNDARY | Effect.MAKES_DATASET)
 

@@ -86,14 +86,16 @@ def _collect(program: Program, defaults: list[str], seen: dict[Site, _Seen]) -> 
         for parcel in parcels:
             if reason := _why_lost(parcel):
                 found.lost[reason] = parcel.slot.target if parcel.slot else None
-            described = dict(_describe(parcel))
+            if refusal := why_unpicklable(parcel.value, "start"):
+                described = {f"{parcel.route}: {refusal.label}": getattr(parcel.value, "site", None)}
+                found.suspects.update(described)
+            else:
+                described = dict(_describe(parcel))
             found.crossings.update(described)
             code = parcel.value.cls if isinstance(parcel.value, Instance) else parcel.value
             if isinstance(code, (Class, Function)):
                 found.homes.add(code.site.file)
                 found.suspects.update(described if is_local(code) else ())
-            if why_unpicklable(parcel.value, "start"):
-                found.suspects.update(described)
         return found
 
     for start in program.events(Start):
@@ -148,9 +150,7 @@ def _why_lost(parcel: Parcel) -> str:
 
 def _describe(parcel: Parcel) -> Iterator[tuple[str, Site | None]]:
     value, route = parcel.value, parcel.route
-    if refusal := why_unpicklable(value, "start"):
-        yield f"{route}: {refusal.label}", getattr(value, "site", None)
-    elif isinstance(value, Function):
+    if isinstance(value, Function):
         yield f"{route}: function {value.qualname}", value.site
     elif isinstance(value, Instance) and (value.cls or value.fact):
         yield (

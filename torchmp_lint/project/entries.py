@@ -278,6 +278,7 @@ class EntryFinder:
             if not direct & (Effect.MAKES_DATASET | Effect.MAKES_MODULE):
                 continue
             methods = {own_name(child): child for child in definitions[chunk].children}
+            constructors = [each for each in symbols.attribute(where, "__init__") if isinstance(each, DefId)]
             effects = 0
             if direct & Effect.MAKES_DATASET:
                 # A base's `__getitem__` may call a method that only this class has.
@@ -285,16 +286,15 @@ class EntryFinder:
                     for member in symbols.members(base).values() if isinstance(base, DefId) else ():
                         effects |= self.effects.possible.get(member[0], 0)
             else:
-                for each in symbols.attribute(where, "__init__"):
-                    effects |= self.effects.certain[each] if isinstance(each, DefId) else 0
+                for each in constructors:
+                    effects |= self.effects.certain[each]
                 if effects & Effect.KEEPS_LOOSE and not self._has_a_part_in_loose_values(where):
                     effects &= ~Effect.KEEPS_LOOSE.value
                 if "__post_init__" in methods:
                     effects |= self.effects.certain[DefId(file, methods["__post_init__"])]
             serving = next((methods[name] for name in _SERVING_METHODS if name in methods), chunk)
             name = ".".join(map(own_name, chunk.split(".")))
-            built = (each for each in symbols.attribute(where, "__init__") if isinstance(each, DefId))
             awaits = where in self.offered_datasets and any(
-                self.effects.possible.get(each, 0) & Effect.MAKES_UNPICKLABLE for each in built
+                self.effects.possible.get(each, 0) & Effect.MAKES_UNPICKLABLE for each in constructors
             )
             yield Candidate(Entry(file, "class", name, serving), effects, direct, awaits_a_loader=awaits)

@@ -249,7 +249,8 @@ def _arithmetic(left: Value, operator_: str, right: Value) -> Value:
     if template is not None and operator_ == "%":
         if isinstance(constant(right), str) and template.count("%") == template.count("%s") == 1:
             return Const(template % constant(right))
-        return template_ends(template, r"%[-+ #\d.]*\w", right)
+        pieces = re.split(r"%[-+ #\d.]*\w", template)
+        return _text(pieces[0], pieces[-1], [], across_traits(right))
     if isinstance(left, Const) and isinstance(right, Const):
         return _fold(left.value, operator_, right.value) or (UNKNOWN if template else NUMBER)
     if operator_ in "+/" and any(text_ends(side) != ("", "") for side in (left, right)):
@@ -307,11 +308,6 @@ def _known_end(parts: list[Value], side: int) -> list[str]:
         if not isinstance(constant(part), str) or sum(map(len, pieces)) >= _LONGEST:
             break
     return pieces
-
-
-def template_ends(template: str, field: str, *filled_in: Value) -> Value:
-    pieces = re.split(field, template)
-    return _text(pieces[0], pieces[-1], [], across_traits(*filled_in))
 
 
 def _text(prefix: str, suffix: str, parts: list[Value], across: int) -> Value:
