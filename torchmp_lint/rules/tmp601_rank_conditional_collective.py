@@ -10,7 +10,8 @@ and torchmetrics that make a collective.
 It is a warning if the rank leaves only to report a failure, with a non-zero status, if only an exception
 leads to the call, or if it depends on a flag whose value was lost. So is an evaluation through the wrapper
 between two training steps, which the next step answers. It is not reported when the other ranks make the
-matching call on their own path, when the decision was broadcast, or when the call names a subgroup.
+matching call on their own path, when the decision was broadcast, when the call names a subgroup, or for a
+pass that has no buffers to broadcast and no `backward`.
 """
 
 from __future__ import annotations
@@ -98,7 +99,7 @@ def _goes_backward(program: Program, forward: Collective) -> bool:
 
 
 def _meets_next_step(evaluation: Collective, collectives: list[Collective]) -> bool:
-    """Whether it is a pass without gradients between two training steps, with no other collective there.
+    """Whether it is a pass without gradients between two training steps, with no other collective after it.
 
     It only broadcasts buffers. The other ranks do so in their next step, and this rank then leaves that out.
     """
@@ -107,7 +108,10 @@ def _meets_next_step(evaluation: Collective, collectives: list[Collective]) -> b
     shared = [each for each in collectives if each.ranks == ALL_RANKS and each.context.loops]
     around = evaluation.context.loops
     steps = {each.context.loops[-1] for each in shared if each.name == DDP_PASS}.intersection(around)
-    return bool(steps) and all(each.name == DDP_PASS for each in shared if steps & {*each.context.loops})
+    in_steps = [each for each in shared if steps.intersection(each.context.loops)]
+    # What the other ranks meet next is later in this step, or else first in the following one.
+    following = next((each for each in in_steps if each.order > evaluation.order), None)
+    return bool(steps) and (following or in_steps[0]).name == DDP_PASS
 
 
 def _reports_failure(departure: Departure) -> bool:

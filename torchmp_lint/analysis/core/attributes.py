@@ -23,6 +23,7 @@ from torchmp_lint.analysis.core.values import (
     Container,
     Descriptor,
     Dictionary,
+    ExactType,
     External,
     Function,
     Instance,
@@ -54,7 +55,7 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
     if isinstance(base, Instance):
         return _of_instance(m, base, name, site)
     if isinstance(base, External):
-        return names.external(m, f"{base.name}.{name}", base)
+        return _own_name(base, name) or names.external(m, f"{base.name}.{name}", base)
     if isinstance(base, SomeModule):
         return by_name.attribute_of_some_module(m, base, name, site)
     if isinstance(base, Module):
@@ -97,6 +98,14 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
     names.dereference(m, base, site)
     found = hooks.attribute_of_other.run(m, base, name)
     return traces.follow(m, base, traces.Step("attribute", site, name), found) if base.trace else found
+
+
+def _own_name(base: External, asked: str) -> Const | None:
+    """As in `type(x).__module__ == np.__name__`. Other names may be aliases, and so are not known."""
+    module, _, name = base.name.rpartition(".")
+    if asked == "__name__" and (type(base) is ExactType or not module):
+        return Const(name)
+    return Const(module) if asked == "__module__" and type(base) is ExactType else None
 
 
 def _of_any(m: Machine, base: Union, name: str, site: Site) -> Value:

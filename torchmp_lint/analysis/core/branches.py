@@ -22,6 +22,8 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.syntax import ir
 
+_TYPE_CHECKS = ("isinstance", "callable", "is_tensor")
+
 
 def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: Path) -> Value | None:
     outcome = truth(condition)
@@ -64,8 +66,9 @@ def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
         if isinstance(test.right, ir.Literal) and NEGATIONS.get(test.operator, test.operator) != "in":
             operator, right = test.operator, Const(test.right.value)
             _keep(m, test.left, lambda option: truth(compare(option, operator, right)) in (outcome, None))
+        _narrow_by_type(m, test, outcome)
     elif isinstance(test, ir.Call):
-        if isinstance(test.callee, ir.Name) and test.callee.name in ("isinstance", "callable") and test.args:
+        if getattr(test.callee, "name", "") in _TYPE_CHECKS and test.args:
             _narrow_by_check(m, test, outcome)
     else:
         _keep(m, test, lambda option: truth(option) in (outcome, None))
@@ -79,10 +82,27 @@ def _narrow_by_check(m: Machine, test: ir.Call, outcome: bool) -> None:
         return truth(m.call(m.evaluate(test.callee), check)) in (outcome, None)
 
     _keep(m, test.args[0], fits)
-    if outcome and isinstance(test.args[0], ir.Name):
+    if outcome and isinstance(test.args[0], ir.Name) and isinstance(test.callee, ir.Name):
         tested = options(peek(m, test.args[0]))
         if all(isinstance(each, Unknown) for each in tested):
             m.context = m.context._replace(guessed_type=True)
+
+
+def _narrow_by_type(m: Machine, test: ir.Compare, outcome: bool) -> None:
+    """For `type(x) == list` and `type(x).__name__ == "list"`."""
+    asked = test.left.base if isinstance(test.left, ir.Attribute) else test.left
+    if not (isinstance(asked, ir.Call) and getattr(asked.callee, "name", "") == "type" and asked.args):
+        return
+    site = m.site(asked.at)
+
+    def fits(option: Value) -> bool:
+        found = m.call(m.evaluate(asked.callee), Call(site, option))
+        if isinstance(test.left, ir.Attribute):
+            found = m.attribute(found, test.left.name, site)
+        return truth(compare(found, test.operator, m.evaluate(test.right))) in (outcome, None)
+
+    if isinstance(asked.callee, ir.Name):
+        _keep(m, asked.args[0], fits)
 
 
 def _keep(m: Machine, subject: ir.Expr, fits: Callable[[Value], bool]) -> None:

@@ -36,6 +36,7 @@ from torchmp_lint.analysis.core.values import (
     Descriptor,
     Device,
     Dictionary,
+    ExactType,
     External,
     Function,
     Heap,
@@ -199,8 +200,10 @@ def _compare(left: Value, operator_: str, right: Value) -> bool | None:
         return _contains(right, left)
     if operator_ not in ("==", "is"):
         return None
-    if isinstance(left, Const):
+    if isinstance(left, Const) or type(right) is ExactType:
         left, right = right, left
+    if type(left) is ExactType and isinstance(right, (External, Class)):
+        return isinstance(right, External) and left.name == right.name
     if isinstance(right, Const) and right.value is None:
         is_object = isinstance(left, (Heap, Tensor, Device, Bound, Text, Descriptor, External))
         return False if is_object else None
@@ -216,7 +219,13 @@ def _is_a_default(value: Value) -> bool:
 
 
 def _contains(whole: Value, part: Value) -> bool | None:
-    if not isinstance(part, Const) or (isinstance(whole, Container) and whole.fill):
+    if isinstance(whole, Container) and whole.fill:
+        return None
+    is_plain = isinstance(part, (Const, ExactType))
+    if is_plain and isinstance(whole, Sequence) and isinstance(items := whole.cell.get(ITEMS), Items):
+        outcomes = {_compare(part, "==", item) for item in items.values} if items.exact else set()
+        return True if True in outcomes else False if outcomes == {False} else None
+    if not isinstance(part, Const):
         return None
     if isinstance(whole, Text):
         return str(part.value) in whole.prefix or None
@@ -232,9 +241,6 @@ def _contains(whole: Value, part: Value) -> bool | None:
             if len(found) == 1 and OTHERS not in whole.cell and (has_keys or whole.kind == "keywords")
             else None
         )
-    if isinstance(whole, Sequence) and isinstance(items := whole.cell.get(ITEMS), Items) and items.exact:
-        outcomes = {_compare(part, "==", item) for item in items.values}
-        return True if True in outcomes else False if outcomes == {False} else None
     return None
 
 

@@ -30,6 +30,8 @@ from torchmp_lint.analysis.core.surroundings import shape
 from torchmp_lint.analysis.core.values import (
     BUFFER,
     DELETED,
+    INHERITED,
+    MAYBE_MODULE,
     NEVER,
     NONE,
     PARAMETER,
@@ -112,9 +114,16 @@ def _unpack(m: Machine, targets: tuple[ir.Expr, ...], value: Value, source: Site
         else:
             place = index - len(targets) if after_star else index
             part = one_for_each(value, (_nth(items, place) for items in fitting))
+            if index and _may_be_several_things(value):
+                part = Unknown(traits=traits_of(value) & INHERITED)
             if value.trace:
                 part = traces.follow(m, value, traces.Step("item", source, "unpacked", Const(place)), part)
             assign(m, target, part, source)
+
+
+def _may_be_several_things(value: Value) -> bool:
+    """In `model, preprocess = load(device=gpu)`, only the first is taken to be on that device."""
+    return type(value) is Tensor and bool(value.traits & MAYBE_MODULE)
 
 
 def _nth(items: Items, index: int) -> Value:

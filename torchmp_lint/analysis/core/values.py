@@ -181,6 +181,11 @@ class External(Value):
 
 
 @dataclass(unsafe_hash=True, slots=True, repr=False)
+class ExactType(External):
+    """What `type()` gives for a value of a library's class. Unlike other names, it decides comparisons."""
+
+
+@dataclass(unsafe_hash=True, slots=True, repr=False)
 class SomeModule(Value):
     """A module that was imported by a name that is not fully known."""
 

@@ -23,6 +23,7 @@ from torchmp_lint.analysis.core.values import (
     Const,
     Container,
     Descriptor,
+    ExactType,
     External,
     Function,
     Instance,
@@ -66,9 +67,21 @@ def _super(m: Machine, call: Call) -> Value:
 
 @builtin("type")
 def _type(m: Machine, call: Call) -> Value:
-    return (
-        (call.first.cls or UNKNOWN) if isinstance(call.first, Instance) and len(call.args) == 1 else UNKNOWN
-    )
+    if len(call.args) != 1:
+        return UNKNOWN
+    if isinstance(call.first, Instance):
+        return call.first.cls or UNKNOWN
+    return join_all(map(_exact_type, options(call.first)))
+
+
+def _exact_type(value: Value) -> Value:
+    """A number may have been computed in another type, and a dictionary may be of a library's subclass."""
+    if isinstance(value, Tensor) and not value.traits & (MAYBE_MODULE | PARAMETER):
+        return ExactType("torch.Tensor")
+    if isinstance(value, Sequence) and value.kind in ("list", "tuple"):
+        return ExactType(f"builtins.{value.kind}")
+    is_text = isinstance(value, Const) and type(value.value) is str
+    return ExactType("builtins.str") if is_text and type(value) is Const else UNKNOWN
 
 
 @builtin("vars globals")

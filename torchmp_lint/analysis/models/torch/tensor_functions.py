@@ -212,7 +212,10 @@ def _load(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("is_tensor")
 def _is_tensor(m: Machine, fact: Fact, call: Call) -> Value:
-    outcomes = {None if isinstance(o, Unknown) else has_tensor(o) for o in options(call.first)}
+    outcomes = {
+        None if isinstance(each, Unknown) or traits_of(each) & MAYBE_MODULE else has_tensor(each)
+        for each in options(call.first)
+    }
     return as_flag(outcomes.pop() if len(outcomes) == 1 else None)
 
 

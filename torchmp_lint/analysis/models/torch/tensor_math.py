@@ -192,12 +192,8 @@ def update_in_place(m: Machine, target: Value, operand: Value, site: Site) -> No
 
 
 def report_mix(m: Machine, site: Site, tensor: Tensor, others: abc.Sequence[Value]) -> None:
-    if tensor.traits & (OUTPUT | KEPT_ON_CPU) or not (m.context.forward and tensor.stray):
+    if not (m.context.forward and tensor.stray and _may_clash(m, tensor)):
         return
-    if m.context.on_cpu:
-        return
-    if tensor.size == 0:
-        return  # an empty tensor only holds the place of one that is set later
     meets_gpu = any(other.device.may_be_cuda for other in map(as_tensor, others) if other)
     if m.first_time("mix", tensor.stray.target, m.context.forward.module, meets_gpu):
         m.emit(Mix(site, tensor, tensor.stray, meets_gpu, overrides.movers_of(m, tensor.stray)))
@@ -205,16 +201,21 @@ def report_mix(m: Machine, site: Site, tensor: Tensor, others: abc.Sequence[Valu
             report_mix(m, site, companion, others)
 
 
+def _may_clash(m: Machine, tensor: Tensor) -> bool:
+    """An empty tensor only holds the place of one that is set later."""
+    return not (tensor.size == 0 or tensor.traits & (OUTPUT | KEPT_ON_CPU) or m.context.on_cpu)
+
+
 def _report_clash(m: Machine, site: Site, tensor: Tensor, operands: list[Tensor]) -> None:
     """A method other than `forward` has no input to go by, so both devices must be known."""
     slot = tensor.stray
-    if not slot or tensor.device != CPU or tensor.size == 0 or tensor.traits & (OUTPUT | KEPT_ON_CPU):
+    if not slot or tensor.device != CPU or not _may_clash(m, tensor):
         return
     is_own = (
         m.frame.receiver is slot.owner and slot.owner.notes.reaches_gpu and not slot.owner.notes.constructing
     )
     meets_gpu = any(each.device.may_be_cuda for each in operands)
-    if is_own and meets_gpu and not m.context.on_cpu and m.first_time("mix", slot.target, None, True):
+    if is_own and meets_gpu and m.first_time("mix", slot.target, None, True):
         m.emit(Mix(site, tensor, slot, True, overrides.movers_of(m, slot)))
 
 
@@ -255,4 +256,5 @@ def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
         ndim = SOME_DIMENSIONS if dropped < len(keys) else None
     grad = NON_LEAF if tensor.traits & (NEEDS_GRAD | NON_LEAF) and grad_enabled(m) else 0
     traits = tensor.traits & (INHERITED | MOVED | MAYBE_MODULE) | all_traits(keys) & INHERITED & ~ON_REPLICA
-    return replace(tensor, origin=site, traits=traits | VIEW | grad, ndim=ndim, size=None)
+    size = 0 if tensor.size == 0 else None
+    return replace(tensor, origin=site, traits=traits | VIEW | grad, ndim=ndim, size=size)

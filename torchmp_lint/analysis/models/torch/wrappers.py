@@ -12,19 +12,24 @@ from torchmp_lint.analysis.core.events import DDP_PASS, Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
+    MAYBE_MODULE,
     NONE,
+    SMALL,
     TRUE,
     UNKNOWN,
     External,
     Instance,
     Items,
     Sequence,
+    Unknown,
     Value,
     constant,
+    held,
     instances,
     join_all,
     options,
     some_of,
+    traits_of,
 )
 from torchmp_lint.analysis.models.torch import batches, code_shapes, collectives, cuda, gathering
 from torchmp_lint.analysis.models.torch.modules import hand_to_framework, tree
@@ -106,6 +111,24 @@ def _broadcasts_buffers(wrapper: Instance) -> bool:
     return any(part.notes.buffers or (part.fact and "BatchNorm" in part.fact.name) for part in parts)
 
 
+def _never_broadcasts(wrapper: Instance) -> bool:
+    """Whether it is told not to, or the whole model is in sight and has no buffers."""
+    is_whole = all(map(_is_in_sight, tree(wrapper)))
+    return not _broadcasts_buffers(wrapper) if is_whole else not _may_broadcast(wrapper)
+
+
+def _is_in_sight(part: Instance) -> bool:
+    """Whether a module is one of torch's or the project's, and holds nothing that may be an unknown layer."""
+    is_known = part.fact is not None and part.fact.name.startswith("torch.nn.")
+    if not is_known or part.notes.half_built or (part.cls and part.cls.has_unknown_base):
+        return False
+    kept = (each for value in part.cell.values() for each in held(value))
+    return not any(
+        traits_of(each) & MAYBE_MODULE or (isinstance(each, Unknown) and not each.traits & SMALL)
+        for each in kept
+    )
+
+
 def _has_one_device(wrapper: Instance) -> bool:
     device_ids = wrapper.notes.arguments.get("device_ids", NONE)
     if isinstance(device_ids, Sequence):
@@ -173,7 +196,7 @@ def _parallel_apply(m: Machine, fact: Fact, call: Call) -> Value:
 def _wrapped_forward(m: Machine, wrapper: Instance, call: Call) -> Value:
     is_ddp = is_plain_ddp(wrapper)
     if is_ddp and (grad_enabled(m) or _broadcasts_buffers(wrapper)):
-        collectives.emit(m, call.site, DDP_PASS).waits_in_backward = not _may_broadcast(wrapper)
+        collectives.emit(m, call.site, DDP_PASS).waits_in_backward = _never_broadcasts(wrapper)
     wrapped, forward = wrapper.cell.get("module", UNKNOWN), m.context.forward
     inner = next(iter(instances(wrapped)), wrapper)
     is_split, m.passes.reductions = _splits(m, wrapper, call), frozenset()
