@@ -228,6 +228,9 @@ class Program:
             each for each in loops if not epochs.picks_the_loader(self._machine, each, iteration.loop_site)
         ]
 
+    def counts_epochs(self, loop: Loop) -> bool:
+        return epochs.counts_epochs(self._machine, loop)
+
     @cached_property
     def replicated(self) -> dict[Instance | None, Wrapper]:
         """Each module under `DataParallel`, and where it is wrapped. `None` is a model not identified."""

@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.snapshot import Snapshot
 from torchmp_lint.analysis.core.values import (
+    NONE,
     UNKNOWN,
     Class,
     Descriptor,
@@ -20,7 +21,9 @@ from torchmp_lint.analysis.core.values import (
     Sequence,
     Value,
     instances,
+    join_all,
     options,
+    overridable,
 )
 from torchmp_lint.analysis.core.work import Detail
 from torchmp_lint.analysis.models import load_models
@@ -86,8 +89,18 @@ def _set_up(m: Machine, owner: str) -> tuple[Snapshot, dict[Value, Value]]:
         with m.policy.for_set_up(m):
             classes = [each for each in _definitions(m, owner) if isinstance(each, Class)] if owner else []
             built: dict[Value, Value] = {cls: m.call(cls, _unknown_arguments(m, cls)) for cls in classes}
+    for instance in instances(join_all(built.values())):
+        _open_placeholders(m, instance)
     m.work.total = 0
     return Snapshot(m), built
+
+
+def _open_placeholders(m: Machine, instance: Instance) -> None:
+    """Before a user calls one method, another may have replaced what the constructor set to `None`."""
+    for cls in instance.cls.order if instance.cls else ():
+        for name in m.code.set_after_construction(cls.site.file, cls.site.chunk):
+            if instance.cell.get(name) == NONE:
+                instance.cell[name] = overridable(NONE, name)
 
 
 def _definitions(m: Machine, name: str) -> tuple[Value, ...]:

@@ -39,7 +39,7 @@ PROJECT, SHAPE, FOLDER, FILE, IMPORTS = "project", "shape", "folder", "file", "i
 LISTS, CONFIG_TEXT, CONFIG_FILES, NAMES = "lists", "config text", "config files", "names"
 SEARCH_PATH = "search path"
 # A file's rows are its chunks' code, and these.
-_EFFECTS, _BINDS, _ENTRIES, _RELATIVE = "!", "?", "<entries>", "<relative>"
+_EFFECTS, _BINDS, _SET_LATER, _ENTRIES, _RELATIVE = "!", "?", "=", "<entries>", "<relative>"
 _UNPLANNED = FilePlan([], "", 0, [], [], None)
 
 
@@ -192,6 +192,13 @@ class Database:
             self._acting[file] = acting_imports(file, self.plan)
         return self._acting[file]
 
+    def set_after_construction(self, file: str, cls: str) -> list[str]:
+        self._reads.add((FILE, file, _SET_LATER + cls))
+        definitions = self.index(file).definitions
+        methods = definitions[cls].children if cls in definitions else ()
+        later = (definitions[each] for each in methods if own_name(each) != "__init__")
+        return sorted({kept.attribute for method in later for kept in method.kept})
+
     def imports_relatively(self, file: str) -> bool:
         self._reads.add((FILE, file, _RELATIVE))
         return any(item.module.startswith(".") and item.when != "later" for item in self.index(file).imports)
@@ -303,6 +310,8 @@ class Database:
             return self.effects(file, name[1:])
         if name.startswith(_BINDS):
             return self.may_bind(file, name[1:])
+        if name.startswith(_SET_LATER):
+            return self.set_after_construction(file, name[1:])
         if name in (_ENTRIES, _RELATIVE):
             return self.entries(file) if name == _ENTRIES else self.imports_relatively(file)
         definitions, state = self.index(file).definitions, self.files.state(file)

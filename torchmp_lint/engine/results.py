@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
@@ -121,10 +122,27 @@ class Standing:
                 is_replaced = any(_ran(caller, *cause) or entry["chunk"] == TOP_LEVEL for caller in callers)
                 # A caller either knows the loader's dataset, or has tried the same candidates itself.
                 is_replaced = is_replaced or bool(callers and "is_candidate" in item["finding"]["hints"])
+                if is_replaced and self._is_left_to_users(file, entry, callers):
+                    is_replaced = False
+                    item = item | {"finding": item["finding"] | {"severity": "warning"}, "elsewhere": []}
                 if is_replaced or not facts.isdisjoint(item["unless"]):
                     continue
                 if finding := self._with_evidence(file, item) if item["needs"] else item["finding"]:
                     yield file, [_decode_finding(files, each) for each in (finding, *item["elsewhere"])]
+
+    def _is_left_to_users(self, file: str, entry: EntryResult, callers: list[EntryResult]) -> bool:
+        """Whether a package exports it, and no caller in sight starts any of the processes that it can."""
+        is_exported = any(posixpath.basename(each) == "__init__.py" for each in self._plan[file].importers)
+        own = _started(entry)
+        is_public = entry["kind"] in ("function", "method") and not entry["name"].startswith("_")
+        # A console command's own function has no other user.
+        is_public = is_public and all(each["name"] != entry["name"] for each in callers)
+        return (
+            is_exported
+            and is_public
+            and bool(own)
+            and all(own.isdisjoint(_started(each)) for each in callers)
+        )
 
     def _with_evidence(self, file: str, item: StoredFinding) -> dict[str, Any] | None:
         finding, needs = item["finding"], item["needs"]
@@ -171,6 +189,11 @@ class Standing:
             elif not self._plan[other_file].importers:
                 facts.update(other["pins"])  # with no other user, its guard is how the file is run
         return facts
+
+
+def _started(entry: EntryResult) -> set[tuple[object, ...]]:
+    """The places at which it starts processes."""
+    return {tuple(each["place"][:3]) for each in entry["boundaries"] if each["methods"]}
 
 
 def _ran(entry: EntryResult, file: str, chunk: str) -> bool:

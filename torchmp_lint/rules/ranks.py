@@ -100,7 +100,8 @@ def _may_pick_ranks(program: Program, guard: Guard, deciding: set[str]) -> bool:
 def is_shared_file(program: Program, event: Save | Load) -> bool:
     """Whether the process is a rank, or is sure to become one, and its path is the same on every rank."""
     later = (each for each in program.events(Joining, event.process) if each.order > event.order)
-    if not (event.is_by_rank or any(_is_sure_with_others(program, each) for each in later)):
+    is_launched = event.process.boundary is not None and event.process.boundary.kind == "launcher"
+    if not (event.is_by_rank or any(is_launched or _is_sure_with_others(program, each) for each in later)):
         return False
     path = event.path
     if event.context.forward and event.context.forward.is_assumed and not isinstance(path, Const):

@@ -2,8 +2,8 @@
 
 `.to()`, `.cuda()` and `DataParallel` move only parameters and buffers. A plain tensor stays where it was
 made: one on the CPU fails on the first GPU, and one on a GPU fails on the second.
-`nn.Parameter(...).cuda()` is such a tensor too, and is never trained. So is one in a plain list, in an
-attribute of the class, or in a helper object that is no module.
+The same holds in a plain list, in an attribute of the class, or in a helper object that is no module.
+`nn.Parameter(...).cuda()` gives such a tensor too, which is then never trained.
 
 It is an error when a program moves the module to a GPU and the tensor stays on the CPU, when `DataParallel`
 splits a batch for a module whose tensor is on a GPU, or when a program trains a module whose parameter was

@@ -3,8 +3,10 @@
 All ranks must shuffle alike, so the sampler takes its seed from an epoch number. Unless `set_epoch` is called
 before each epoch, that stays 0, and every epoch has the same batches in the same order.
 
-A subclass counts if its own `__iter__` reads `self.epoch` and does not change it, and so does any such
-sampler that has a `set_epoch`.
+So it is when the sampler is built anew in each epoch, or is told one number once and for all. A subclass
+counts if its own `__iter__` reads `self.epoch` and does not change it, and so does any such sampler that has
+a `set_epoch`.
+
 It is not reported with `shuffle=False`, for a loader that only evaluates, or when a framework owns the loop.
 """
 
@@ -12,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import Action, Iteration
+from torchmp_lint.analysis.core.events import Action, Iteration, Loop, Signal
 from torchmp_lint.analysis.core.values import FOREIGN, TRUE, Const, Instance, Unknown, instances
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
@@ -27,38 +29,63 @@ _FIRST = Const(0)
 
 
 def check(program: Program) -> Iterator[Hazard]:
-    told = [
-        signal.subject
-        for signal in program.signals(Action.SET_EPOCH, Action.HANDED_OVER)
-        if signal.kind is Action.SET_EPOCH or instances(signal.subject, "distributed_sampler")
-    ]
-    if None in told or program.may_hide(Effect.SETS_EPOCH):
+    tellings = program.signals(Action.SET_EPOCH)
+    if any(each.subject is None for each in tellings) or program.may_hide(Effect.SETS_EPOCH):
         return
     for iteration in program.events(Iteration):
         for sampler, path in _samplers(program, iteration.loader):
-            epochs = [loop for loop in program.repeats_of(iteration) if loop.began > sampler.born]
-            shuffles = (
-                _may_shuffle(program, sampler)
-                and sampler.cell.get("epoch", _FIRST) == _FIRST
-                and not program.has_run(sampler, "set_epoch")
-                and program.goes_by_epoch(sampler)
-            )
-            if (
-                any(other.site == sampler.site for subject in told for other in instances(subject))
-                or iteration.managed
-                or not epochs
-                or not shuffles
-                or _only_evaluates(program, iteration)
-            ):
+            told = _concerning(sampler, tellings)
+            is_told = any(_may_change(each, iteration) for each in told)
+            if is_told or iteration.managed or not _keeps_its_order(program, sampler):
                 continue
+            repeats = program.repeats_of(iteration)
+            outlived = [loop for loop in repeats if loop.began > sampler.born]
+            epochs = outlived or _rebuilt_in(program, repeats, sampler)
+            if not epochs or _only_evaluates(program, iteration):
+                continue
+            cause = "gives this sampler a new epoch" if told else "calls `set_epoch` on this sampler"
+            notes = [Note(iteration.site, "its loader is iterated here, again and again", "boundary")]
             yield Hazard(
                 sampler.site,
-                "nothing calls `set_epoch` on this sampler, so every epoch is shuffled the same way",
-                [Note(iteration.site, "its loader is iterated here, again and again", "boundary")],
+                f"nothing {cause}, so every epoch is shuffled the same way",
+                [*notes, *(Note(each.site, "this sets the same one for all") for each in told[:1])],
                 outcome="repeats one order without an error",
-                hints={"sampler_path": (path,)},
+                hints={"sampler_path": (path,), "is_rebuilt": () if outlived else ("yes",)},
                 marks={"loops": (iteration.loop_site or iteration.site,), "epoch_loops": (epochs[-1].site,)},
             )
+
+
+def _concerning(sampler: Instance, signals: list[Signal]) -> list[Signal]:
+    return [each for each in signals if any(other.site == sampler.site for other in instances(each.subject))]
+
+
+def _may_change(telling: Signal, iteration: Iteration) -> bool:
+    """It does not if it gives a literal, or stands above the loops in the function that has them."""
+    loops = iteration.context.loops
+    is_above = bool(loops) and not telling.context.loops and telling.site[:2] == loops[0].site[:2]
+    return not (telling.text or is_above)
+
+
+def _keeps_its_order(program: Program, sampler: Instance) -> bool:
+    return (
+        _may_shuffle(program, sampler)
+        and sampler.cell.get("epoch", _FIRST) == _FIRST
+        and not program.has_run(sampler, "set_epoch")
+        and program.goes_by_epoch(sampler)
+        and not _concerning(sampler, program.signals(Action.HANDED_OVER))
+    )
+
+
+def _rebuilt_in(program: Program, loops: list[Loop], sampler: Instance) -> list[Loop]:
+    """The loops over epochs that each make a sampler with the default seed, over the same dataset."""
+    datasets = instances(sampler.cell.get("dataset"))
+    if sampler.cls or not datasets or "seed" in sampler.cell:
+        return []
+    return [
+        loop
+        for loop in loops
+        if program.counts_epochs(loop) and all(each.born < loop.began for each in datasets)
+    ]
 
 
 def _may_shuffle(program: Program, sampler: Instance) -> bool:

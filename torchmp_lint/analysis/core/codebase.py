@@ -51,6 +51,9 @@ class Codebase(Protocol):
 
     def may_bind(self, file: str, name: str) -> bool: ...
 
+    def set_after_construction(self, file: str, cls: str) -> list[str]:
+        """The attributes to which a class's other methods assign something that they compute."""
+
     def imports_relatively(self, file: str) -> bool: ...
 
     def unwrapping_definitions(self) -> list[tuple[str, str]]:

@@ -479,7 +479,7 @@ class Action(Enum):
     YIELD = auto()  # a dataset yields this
     WORKER_INFO = auto()
     PINS_CUDA_BATCH = auto()  # a loader
-    SET_EPOCH = auto()  # a sampler, or nothing if it is not known
+    SET_EPOCH = auto()  # a sampler, or nothing if it is not known; the text is "fixed" for a literal
     HANDED_OVER = auto()  # a loader or sampler goes to unknown code
     USE = auto()  # a handle is read
     SEED = auto()  # a random generator

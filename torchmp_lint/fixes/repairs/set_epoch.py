@@ -31,6 +31,8 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
         held = _variable_holding(module, sampler, statement) if is_certain else None
         subject = held or f"{module.code(loader)}.{path}"
         epoch, renames = epoch_at(module, statement)
+        if epoch is None and finding.hints.get("is_rebuilt"):
+            raise Declined("the sampler is new in each epoch, and no variable here holds that number")
         lines = [f"{subject}.set_epoch({epoch or f'{subject}.epoch + 1'})"]
         if not is_certain:
             lines = [

@@ -160,6 +160,8 @@ def _kept_code(m: Machine, callee: Value, call: Call) -> Dictionary | None:
     if not name[:1].isupper() or suggests("pickles_code", name):
         return None
     code = [each for value in call.values for each in held(value) if _is_or_keeps_local_code(each)]
+    if suggests("dataset", name):  # it reads its samples from the objects that it is given
+        code += [each for value in call.values for each in instances(value) if each.cls and not each.fact]
     if not code:
         return None
     kept = m.new_dictionary(call.site, {OTHERS: some_of(code)})

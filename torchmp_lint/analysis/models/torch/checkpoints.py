@@ -27,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.torch import wrapped_paths
 from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
 _LEAVE_KEYS_ALONE = ("load_state_dict", "save", "print", "len", "isinstance", "type")
@@ -139,7 +140,7 @@ def note_load(m: Machine, module: Instance, call: Call) -> None:
     wrappers = [each for each in m.passes.wrappers if module in (each, *instances(each.cell.get("module")))]
     if (
         not states
-        or wrapped_paths.doubts_at(m, call.site, wrappers)
+        or not all(map(_loads_either_way, wrapped_paths.doubts_at(m, call.site, wrappers)))
         or any(each.notes.is_mixed_up for each in wrappers)
     ):
         return
@@ -158,6 +159,22 @@ def note_load(m: Machine, module: Instance, call: Call) -> None:
                     call.site, checkpoint, prefix, is_strict, source, _is_foreign(m, first, call.site)
                 )
             )
+
+
+def _loads_either_way(guard: surroundings.Guard) -> bool:
+    """Whether both arms load a file straight into one model, so that they differ at most in its device."""
+    if not isinstance(guard.statement, ir.If):
+        return False
+    first, second = map(_loaded_straight_into, (guard.statement.body, guard.statement.otherwise))
+    return first is not None and first == second
+
+
+def _loaded_straight_into(arm: ir.Block) -> object:
+    call = arm[0].value if len(arm) == 1 and isinstance(arm[0], ir.Evaluate) else None
+    if not (isinstance(call, ir.Call) and call.args and isinstance(call.args[0], ir.Call)):
+        return None
+    is_from_a_file = getattr(call.args[0].callee, "name", "") == "load"
+    return surroundings.shape((call.callee, call.args[0].args[:1])) if is_from_a_file else None
 
 
 def _is_foreign(m: Machine, state: _State, site: Site) -> bool:

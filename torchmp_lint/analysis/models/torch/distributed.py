@@ -26,6 +26,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.ranks import lone_modules
 from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax import ir
 
 IN_ORDER, SHUFFLED = Unknown("<sequential sampler>"), Unknown("<random sampler>")
 SELF_SEEDED = Unknown("<random sampler with a generator>")
@@ -89,5 +90,6 @@ def _indices(m: Machine, sampler: Instance, call: Call) -> Value:
 
 @method("distributed_sampler", "set_epoch")
 def _set_epoch(m: Machine, sampler: Instance, call: Call) -> Value:
-    m.signal(call.site, Action.SET_EPOCH, sampler)
+    is_fixed = call.node is not None and all(type(each) is ir.Literal for each in call.node.args[:1])
+    m.signal(call.site, Action.SET_EPOCH, sampler, "fixed" if is_fixed and call.args else "")
     return NONE

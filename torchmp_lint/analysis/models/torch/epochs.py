@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.events import Loop
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.surroundings import names_in
+from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
@@ -47,6 +48,11 @@ def picks_the_loader(m: Machine, loop: Loop, iterated: Site | None) -> bool:
         and isinstance(inner, ir.For)
         and _gives(inner.source, None, names_in(outer.target))
     )
+
+
+def counts_epochs(m: Machine, loop: Loop) -> bool:
+    head = surroundings.node_at(m, loop.site)
+    return isinstance(head, ir.For) and any(suggests("epoch", name) for name in names_in(head.target))
 
 
 def is_call_over(m: Machine, call: Site, route: tuple[Site, ...]) -> bool:

@@ -184,7 +184,18 @@ def _set_mode(m: Machine, module: Instance, call: Call) -> Value:
     for part in tree(module):
         if part.cls:
             m.store.write(part, "training", mode)
+    for part in _overriding_train(module, call):
+        m.invoke(part, "train", call.site, mode)
     return module
+
+
+def _overriding_train(module: Instance, call: Call) -> list[Instance]:
+    """The outermost parts with a `train` of their own, one of each class. Torch calls these in turn."""
+    # A module's own `train` has been called already, if that is how its base's was reached.
+    parts = list(tree(module))[call.name == "train" :]
+    overriding = [each for each in parts if defines(each.cls, "train")]
+    inner = {part for each in overriding for part in tree(each) if part is not each}
+    return list({each.cls: each for each in reversed(overriding) if each not in inner}.values())
 
 
 @method(ANY_MODULE, "requires_grad_")
