@@ -95,9 +95,10 @@ def _lets_one_process_by(check: Guard) -> bool:
 
 
 def _asks_for_the_package(guard: Guard) -> bool:
-    """`dist.is_available()` only says that torch was built with it."""
-    names = guard.decision.reading.names
-    return "is_available" in names and names <= {"is_available", "dist", "distributed"}
+    """`dist.is_available()` only says that torch was built with it. A project's own function may say more."""
+    reading = guard.decision.reading
+    is_torchs = "is_available" in reading.names and not reading.is_computed
+    return is_torchs and reading.names <= {"is_available", "dist", "distributed"}
 
 
 def _concerns_joining(check: Guard, ways: list[list[Guard]]) -> bool:

@@ -40,6 +40,8 @@ PROFILE = Profile(
 
 def check(program: Program) -> Iterator[Hazard]:
     for start in program.events(Start):
+        if start.method == "forkserver" and _import_fails_first(program):
+            continue
         for work in program.events(ParallelWork, start.child):
             earlier = start.inherited.get(THREADS_STARTED[work.library])
             is_numba = work.library == "numba"
@@ -63,3 +65,9 @@ def check(program: Program) -> Iterator[Hazard]:
                 marks=respawning.marks(start),
             )
             yield forking.hedged(hazard, start.boundary)
+
+
+def _import_fails_first(program: Program) -> bool:
+    """Whether the server's import of the script starts processes, and so ends, before it does any work."""
+    starts = [each.order for each in program.reimported(Start) if each.seen]
+    return bool(starts) and all(work.order > starts[0] for work in program.reimported(ParallelWork))

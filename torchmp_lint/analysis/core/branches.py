@@ -10,7 +10,10 @@ from torchmp_lint.analysis.core.constants import NEGATIONS, compare, possible_ra
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
 from torchmp_lint.analysis.core.readings import peek, read
 from torchmp_lint.analysis.core.values import (
+    FOREIGN,
     NONE,
+    OPTIONAL,
+    SMALL,
     Const,
     Heap,
     Instance,
@@ -19,6 +22,7 @@ from torchmp_lint.analysis.core.values import (
     Value,
     one_for_each,
     options,
+    traits_of,
 )
 from torchmp_lint.syntax import ir
 
@@ -65,15 +69,29 @@ def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:
             hooks.assume_equal.run(m, test.left, test.right)
         if isinstance(test.right, ir.Literal) and NEGATIONS.get(test.operator, test.operator) != "in":
             operator, right = test.operator, Const(test.right.value)
+            if right == NONE and outcome == (operator in ("is", "==")):
+                assume_absent(m, test.left)
             _keep(m, test.left, lambda option: truth(compare(option, operator, right)) in (outcome, None))
         _narrow_by_type(m, test, outcome)
     elif isinstance(test, ir.Call):
         if getattr(test.callee, "name", "") in _TYPE_CHECKS and test.args:
             _narrow_by_check(m, test, outcome)
     else:
+        if not outcome:
+            assume_absent(m, test)
         _keep(m, test, lambda option: truth(option) in (outcome, None))
         hooks.assume_flag.run(m, test, outcome)
         settled_tests.assume(m, test, outcome)
+
+
+def assume_absent(m: Machine, subject: ir.Expr) -> None:
+    """The code from here on is the fallback for an argument that is missing."""
+    function = m.frame.function
+    if not (function and isinstance(subject, ir.Name) and function.defaults.get(subject.name) == NONE):
+        return
+    given = peek(m, subject)
+    if NONE not in options(given) and not traits_of(given) & (OPTIONAL | FOREIGN | SMALL):
+        m.context = m.context._replace(guessed_absence=True)
 
 
 def _narrow_by_check(m: Machine, test: ir.Call, outcome: bool) -> None:

@@ -57,7 +57,7 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
     if isinstance(callee, Class):
         return enums.by_value(callee, arguments.first) if callee.members else _construct(m, callee, arguments)
     if isinstance(callee, Instance):
-        return call_method(m, callee, "__call__", arguments)
+        return _call_object(m, callee, arguments)
     if isinstance(callee, Method):
         return _call_modelled(m, callee.receiver, callee.name, arguments)
     if isinstance(callee, Union):
@@ -70,6 +70,17 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
             m, callee, arguments, partial(hooks.call_unknown.run, m, callee, arguments)
         )
     return hooks.call_unknown.run(m, callee, arguments)
+
+
+def _call_object(m: Machine, callee: Instance, arguments: Call) -> Value:
+    """Models can lead back to the object with no function between, as `net.forward = compile(net)` does."""
+    frame = m.frame
+    if callee in frame.calling:
+        return UNKNOWN
+    frame.calling += (callee,)
+    result = call_method(m, callee, "__call__", arguments)
+    frame.calling = frame.calling[:-1]
+    return result
 
 
 def _call_one_of_several(m: Machine, callee: Value, arguments: Call) -> Value:

@@ -146,6 +146,8 @@ def make_function(m: Machine, node: ir.FunctionDef) -> Function:
     _place(m, function, node.name)
     if m.context.guessed_type and m.frame.function and m.frame.function.name == "__getattr__":
         function.doubt = "the attribute that it stands in for is a method"
+    elif m.context.guessed_absence:
+        function.doubt = "the argument that it stands in for is `None`"
     function.defaults = {
         parameter.name: m.evaluate(parameter.default)
         for parameter in node.parameters

@@ -97,6 +97,8 @@ class Context(NamedTuple):
     """Whether an enclosing condition has found the chosen device to be the CPU."""
     guessed_type: bool = False
     """Whether only `isinstance` or `callable` on a value that is not known leads here."""
+    guessed_absence: bool = False
+    """Whether only a `None` leads here, in an optional argument for which the caller has given something."""
     follows_a_tensor: bool = False
     """Whether only `x.is_cuda` leads here, for a tensor that is not known to be on a GPU."""
     device: Value | None = None

@@ -17,7 +17,7 @@ from torchmp_lint.analysis.core import (
     operators,
     traces,
 )
-from torchmp_lint.analysis.core.branches import branch
+from torchmp_lint.analysis.core.branches import assume_absent, branch
 from torchmp_lint.analysis.core.events import ALL_RANKS, Action
 from torchmp_lint.analysis.core.frames import leave
 from torchmp_lint.analysis.core.machine import Call, Machine, Pause
@@ -138,8 +138,11 @@ def _logic(m: Machine, node: ir.Logic) -> Value:
             continue
         ranks, reaching = m.ranks, constants.possible_ranks(value, goes_on)
         m.ranks = ranks if reaching is None else ranks & reaching
+        context = m.context
+        if not goes_on:
+            assume_absent(m, node.operands[0])
         right = guards.operand(m, node, operand, value) if m.watches_ranks else evaluate(m, operand)
-        m.ranks = ranks
+        m.ranks, m.context = ranks, context
         pick = partial(_short_circuit, goes_on)
         value = constants.across_ranks(pick, value, right) or pick(value, right)
     if m.watches_ranks and type(value) is Union and read(m, node, value).may_be_about_ranks:

@@ -176,6 +176,8 @@ class Frame:
         self.pauses: list[Pause] | None = None
         """Not `None` if a `yield` ends this run of the function, as it does in a context manager."""
         self.returned_at: Site | None = None
+        self.calling: tuple[Instance, ...] = ()
+        """The objects whose calls it has begun and not ended."""
         self.jumps = 0
         """How many `return`, `break` and `continue` statements it has run, in a program that has ranks."""
         self.may_jump_by_rank = False

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import only_on
 from torchmp_lint.analysis.core.registry import finisher
+from torchmp_lint.analysis.core.surroundings import names_in
 from torchmp_lint.analysis.core.values import (
     Bound,
     Const,
@@ -16,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
     Value,
     constant,
     instances,
+    is_local,
     options,
 )
 from torchmp_lint.knowledge import Fact, suggests
@@ -37,7 +40,9 @@ def note_handlers(m: Machine, callee: Value, call: Call) -> None:
 
 
 @hooks.decorated.model
-def _note_route(m: Machine, decorator: ir.Expr, function: Function) -> None:
+def _note_decorated(m: Machine, decorator: ir.Expr, function: Function) -> None:
+    if is_local(function) and "set_epoch" in names_in(function.node.body):
+        m.signal(function.site, Action.SET_EPOCH)  # the decorator most likely has it called in each epoch
     named = decorator.callee if isinstance(decorator, ir.Call) else decorator
     if m.entry.is_program and isinstance(named, ir.Attribute):
         is_route = suggests("handler_decorator", named.name)
