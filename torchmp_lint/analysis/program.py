@@ -296,6 +296,15 @@ class Program:
         """The tests around these places, each with its outcome there. A lone variable is its last name."""
         return {guard.meaning for guard in surroundings.guards_on(self._machine, route)}
 
+    def names_tested(self, event: Event) -> set[str]:
+        """The names in the conditions on the way to an event."""
+        guards = surroundings.guards_on(self._machine, (event.site, *(each.site for each in event.stack)))
+        return surroundings.names_in(tuple(guard.test for guard in guards))
+
+    def names_at(self, site: Site) -> set[str]:
+        """The names in the expression at a place."""
+        return surroundings.names_in(surroundings.node_at(self._machine, site))
+
     def follows_a_way_out(self, site: Site) -> bool:
         """Whether the innermost `while` around a place has an earlier `if` that returns or jumps."""
         around = surroundings.nesting(self._machine, site)

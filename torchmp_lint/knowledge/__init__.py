@@ -74,7 +74,7 @@ class Knowledge:
     def fact(self, name: str) -> Fact | None:
         if name not in self._found:
             pattern = name if name in self.facts else None
-            if not pattern and name.startswith(self._prefixes):
+            if not pattern and name.startswith(self._prefixes) and not _is_deep_in_a_class(name):
                 pattern = next(f"{prefix}*" for prefix in self._prefixes if name.startswith(prefix))
             self._found[name] = replace(self.facts[pattern], name=name) if pattern else None
         return self._found[name]
@@ -121,6 +121,11 @@ class Knowledge:
             if added
             else self
         )
+
+
+def _is_deep_in_a_class(name: str) -> bool:
+    """No pattern stands for a name such as `resnet.ResNet50_Weights.DEFAULT.transforms`."""
+    return any(part[:1].isupper() for part in name.split(".")[1:-2])
 
 
 def _is_a_stand_in(name: str) -> bool:

@@ -55,7 +55,7 @@ def check(program: Program) -> Iterator[Hazard]:
             else other.order > start.order
             for other in others
         )
-        if start.boundary.workers == 1 and not has_rival and not handle.option("safe_without"):
+        if _has_one_child(start, handle) and not has_rival and not handle.option("safe_without"):
             continue
         slots = [parcel.slot for parcel in start.held if parcel.value is handle and parcel.slot]
         hazard = Hazard(
@@ -69,6 +69,13 @@ def check(program: Program) -> Iterator[Hazard]:
             marks={"holder": tuple(slot.target for slot in slots[:1])},
         )
         yield forking.hedged(hazard, start.boundary)
+
+
+def _has_one_child(start: Start, handle: Instance) -> bool:
+    """A server's loop may start many processes, and yet open a connection for each."""
+    loops = start.context.loops
+    is_own = start.boundary.kind.startswith("process") and all(each.began < handle.born for each in loops)
+    return start.boundary.workers == 1 or (is_own and bool(loops))
 
 
 def _is_inherited(program: Program, handle: Instance, start: Start) -> bool:

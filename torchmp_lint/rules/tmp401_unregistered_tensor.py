@@ -71,15 +71,16 @@ def check(program: Program) -> Iterator[Hazard]:
 def _lost_parameters(program: Program) -> Iterator[Hazard]:
     """A parameter that was moved does not learn, whichever method uses it."""
     accesses = program.events(Access)
-    read = {(each.owner, each.name) for each in accesses if not (each.written or _is_building(each))}
-    mixed = {mix.slot.target for mix in program.events(Mix)}
     for write in accesses:
         owner, tensor = write.owner, write.written
-        if not (isinstance(tensor, Tensor) and tensor.stray and owner.cell.get(write.name) is tensor):
+        if not (isinstance(tensor, Tensor) and tensor.stray and tensor.traits & _LOST == _LOST):
             continue
-        if tensor.traits & _LOST == _LOST and write.site not in mixed and not owner.option("is_guessed"):
+        is_mixed = any(mix.slot.target == write.site for mix in program.events(Mix))
+        if owner.cell.get(write.name) is tensor and not (is_mixed or owner.option("is_guessed")):
+            uses = (each for each in accesses if each.owner is owner and each.name == write.name)
+            is_used = any(not (each.written or _is_building(each)) for each in uses)
             hazard = _describe(Mix(write.site, tensor, tensor.stray), tensor, "parameter")
-            yield _untrained(program, owner, hazard, is_used=(owner, write.name) in read)
+            yield _untrained(program, owner, hazard, is_used=is_used)
 
 
 def _is_building(access: Access) -> bool:
@@ -121,7 +122,8 @@ def _judge(program: Program, mix: Mix) -> Iterator[Hazard]:
     is_on_gpu = (mix.meets_gpu or owner.notes.reaches_gpu) and not program.is_lone_class
     # A parent's `.to()` calls a child's `_apply`, but not its `to` or `cuda`.
     # Whether a loop has replaced every item of a container cannot be told.
-    is_passed_over = is_on_gpu and tensor.device == CPU and holder != "container"
+    is_on_cpu = tensor.device == CPU and not mix.tensor.device.may_be_cuda
+    is_passed_over = is_on_gpu and is_on_cpu and holder != "container"
     is_moved = "_apply" in mix.movers or (mix.movers and not is_passed_over)
     if is_moved or holder == "memo":
         yield from under_data_parallel(program, mix, owner, hazard)

@@ -5,7 +5,8 @@ and the next call, still see the old value or none.
 
 It is an error when the wrapper is called with a batch that it may split, and the call gets there. It is a
 warning without such a call, or if the only sign of a wrapper is an `isinstance` test. It is not reported when
-the value is read only within the same call, or with no sign of a wrapper (`--strict` reports that too).
+the value is read only within the same call, for a cache that is merely made again, or with no sign of a
+wrapper (`--strict` reports that too).
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.program import Program
+from torchmp_lint.knowledge import suggests
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.hazard import Hazard, Note
 from torchmp_lint.rules.replicas import as_reached, under_data_parallel
@@ -88,6 +90,8 @@ def _read_afterwards(program: Program, write: Access, accesses: list[Access]) ->
 def _read_by_next_call(program: Program, write: Access, accesses: list[Access]) -> Access | None:
     began = write.context.forward and write.context.forward.began
     first = next(each for each in accesses if each.context.forward and each.context.forward.began == began)
+    if suggests("size", write.name) and not write.accumulates and write.name in program.names_tested(write):
+        return None  # the size for which a table was made, which each replica merely makes again
     is_flag = isinstance(constant(write.written), bool) and not _guards_a_cache(program, write)
     # A lazy cache or a moved tensor is merely made again; state depends on the input or on itself.
     return (

@@ -41,7 +41,7 @@ def check(program: Program) -> Iterator[Hazard]:
             repeats = program.repeats_of(iteration)
             outlived = [loop for loop in repeats if loop.began > sampler.born]
             epochs = outlived or _rebuilt_in(program, repeats, sampler)
-            if not epochs or _only_evaluates(program, iteration):
+            if not epochs or _only_evaluates(program, iteration) or _is_held_out(program, sampler):
                 continue
             cause = "gives this sampler a new epoch" if told else "calls `set_epoch` on this sampler"
             notes = [Note(iteration.site, "its loader is iterated here, again and again", "boundary")]
@@ -108,6 +108,14 @@ def _samplers(program: Program, loader: Instance) -> Iterator[tuple[Instance, st
             tells_itself = program.may_do(sampler, Effect.SETS_EPOCH, "__iter__")
             if (sampler.kind == "distributed_sampler" or is_home_made) and not tells_itself:
                 yield sampler, path
+
+
+def _is_held_out(program: Program, sampler: Instance) -> bool:
+    """Training and validation may share one loop, so that only the dataset's name tells them apart."""
+    names = program.names_at(sampler.site)
+    return any(suggests("held_out", name) for name in names) and not any(
+        suggests("training", name) for name in names
+    )
 
 
 def _only_evaluates(program: Program, iteration: Iteration) -> bool:

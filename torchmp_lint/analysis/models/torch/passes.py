@@ -11,6 +11,7 @@ from torchmp_lint.analysis.core.events import Access, LooseCall, Pass
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import finisher, method
 from torchmp_lint.analysis.core.values import (
+    CHOSEN,
     CPU,
     FROM_INPUT,
     NONE,
@@ -139,7 +140,9 @@ def _assume_a_pass(m: Machine, module: Instance) -> None:
 
 
 def _start_and_pass(m: Machine, module: Instance) -> None:
-    """A trainer calls some hooks once the module is on its device, and these may move what it keeps."""
+    """A trainer calls the module's `to` and then some hooks, and these may move what it keeps."""
+    if module.option("lightning") and defines(module.cls, "to") and not module.registered:
+        m.invoke(module, "to", module.site, CHOSEN)
     for name in module.option("start_hooks") or ():
         if defines(module.cls, name):
             m.invoke(module, name, module.site)
