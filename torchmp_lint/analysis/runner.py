@@ -20,7 +20,9 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Sequence,
     Value,
+    held,
     instances,
+    is_local,
     join_all,
     options,
     overridable,
@@ -32,6 +34,7 @@ from torchmp_lint.analysis.models.torch.modules import tree
 from torchmp_lint.analysis.models.torch.wrapped_paths import WRAPPERS
 from torchmp_lint.analysis.policy import Policy
 from torchmp_lint.finding import Environment
+from torchmp_lint.knowledge.effects import BOUNDARY
 from torchmp_lint.project.plan import Entry
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import mangled, own_name
@@ -154,9 +157,12 @@ def _call_hooks(m: Machine, owner: Value) -> None:
 
 
 def _use_up(m: Machine, result: Value) -> None:
-    """The code of a generator or a context manager runs only when its caller uses it."""
+    """The code of a generator, a returned function or a context manager runs only when its caller uses it."""
     if isinstance(result, Sequence) and result.produce:
         m.iterate(result, result.site)
+    for made in held(result):
+        if isinstance(made, Function) and is_local(made) and m.policy.effects_of(m, made) & BOUNDARY:
+            m.aside(partial(m.call, made, _unknown_arguments(m, made)))
     for manager in instances(result, "context_manager"):
         with m.within():
             cleanup.enter(m, manager, manager.site)

@@ -18,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
     Dictionary,
     Function,
     Instance,
+    Items,
     Key,
     Module,
     Sequence,
@@ -34,6 +35,7 @@ from torchmp_lint.knowledge.effects import LEADING
 from torchmp_lint.syntax.places import Site
 
 _CALLBACK, _SUBCOMMANDS = Key("callback"), Key("subcommands")
+_AFTERWARDS, _CHAINS = Key("result callback"), Key("chains its commands")
 _FLAGS = {"store_true": TRUE, "store_false": FALSE}
 _CONTEXT = Key("the context of the running command")
 
@@ -112,7 +114,7 @@ def _new_decorator(m: Machine, fact: Fact, call: Call) -> Value:
     return _decorator(m, None, call)
 
 
-@method("command", "command group callback")
+@method("command", "command group callback result_callback resultcallback")
 def _decorator_of(m: Machine, parent: Instance, call: Call) -> Value:
     return _decorator(m, parent, call)
 
@@ -120,6 +122,7 @@ def _decorator_of(m: Machine, parent: Instance, call: Call) -> Value:
 def _decorator(m: Machine, parent: Instance | None, call: Call) -> Value:
     decorator = m.new_instance(call.site, Fact("command_decorator", call.name))
     decorator.notes.target = parent
+    decorator.cell[_CHAINS] = call.keywords.get("chain", FALSE)
     is_bare = isinstance(call.get(0), Function) or instances(call.get(0), "command_argument")
     return _decorate(m, decorator, call) if is_bare else decorator
 
@@ -127,10 +130,12 @@ def _decorator(m: Machine, parent: Instance | None, call: Call) -> Value:
 @method("command_decorator", "__call__")
 def _decorate(m: Machine, decorator: Instance, call: Call) -> Value:
     command = m.new_instance(call.site, Fact("command"))
-    command.cell[_CALLBACK] = call.first
+    command.cell.update({_CALLBACK: call.first, _CHAINS: decorator.cell[_CHAINS]})
     for parent in instances(decorator.notes.target):
         if decorator.fact and decorator.fact.name == "callback":
             m.store.write(parent, _CALLBACK, call.first)
+        elif decorator.fact and decorator.fact.name.startswith("result"):
+            m.store.write(parent, _AFTERWARDS, call.first)
         else:
             _add_subcommand(m, parent, command)
         if parent.option("keeps_functions"):
@@ -159,13 +164,25 @@ def _start(m: Machine, command: Instance, call: Call) -> Value:
 
 def _run_command(m: Machine, command: Instance, site: Site, groups: tuple[Instance, ...]) -> Value:
     """A group's own function runs first, and then any one of its commands."""
-    _call_with_options(m, command.cell.get(_CALLBACK, UNKNOWN), site)
+    result = _call_with_options(m, command.cell.get(_CALLBACK, UNKNOWN), site)
     groups += (command,)
     subcommands = [
         each for each in instances(command.cell.get(_SUBCOMMANDS), "command") if each not in groups
     ]
-    _one_of(m, [partial(_run_command, m, each, site, groups) for each in subcommands])
-    return UNKNOWN
+    steps = [partial(_run_command, m, each, site, groups) for each in subcommands]
+    if _AFTERWARDS in command.cell:
+        is_chain = command.cell.get(_CHAINS) == TRUE
+        parts = [steps] if is_chain else [[each] for each in steps]
+        steps = [partial(_with_results, m, command, each, site) for each in parts]
+    _one_of(m, list(steps))
+    return UNKNOWN if steps else result
+
+
+def _with_results(m: Machine, group: Instance, steps: list[partial[Value]], site: Site) -> Value:
+    """A group's result callback gets what its command returns, or a list of that from a chain of them."""
+    results = tuple(step() for step in steps)
+    given = m.new_sequence(site, Items(results)) if group.cell.get(_CHAINS) == TRUE else results[0]
+    return m.call(group.cell[_AFTERWARDS], Call.from_outside(site, given))
 
 
 @function("command_argument")
