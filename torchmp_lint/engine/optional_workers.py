@@ -24,6 +24,8 @@ def soften_if_optional(program: Program, hazard: Hazard) -> Hazard:
 
 
 def _doubt(program: Program, loader: Instance) -> str:
+    if loader.notes.is_guessed:
+        return "this happens if that call builds a loader with those workers"
     if not program.is_program and _has_none_by_default(loader):
         return "the loader has workers only if a caller asks for them, and none in sight does"
     if any(worker_count(other) == 0 for other in picked_by_role(loader)):

@@ -208,6 +208,9 @@ def _bound(m: Machine, value: Value, receiver: Value, site: Site) -> Value:
         return Bound(value, receiver) if is_instance else value
     if isinstance(value, External) and value.name.startswith("builtins.dict.") and is_instance:
         return Bound(value, receiver)  # as in `__setattr__ = dict.__setitem__`
+    if isinstance(value, Instance) and defines(value.cls, "__get__"):
+        cls = receiver.cls if isinstance(receiver, Instance) else receiver
+        return m.invoke(value, "__get__", site, receiver if is_instance else NONE, cls or UNKNOWN)
     if not isinstance(value, Descriptor):
         return value
     if value.kind == "staticmethod":

@@ -27,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
     Function,
     Instance,
     Method,
+    Super,
     Tensor,
     Text,
     Union,
@@ -232,6 +233,8 @@ def _is_inherited(receiver: Value, name: str) -> bool:
     """Whether a method is the one of `object`."""
     if isinstance(receiver, Class):
         return not defines(receiver, name) and not receiver.has_unknown_base
+    if isinstance(receiver, Super):
+        return isinstance(receiver.receiver, Class) and not find(receiver.receiver, name, receiver.after)
     return receiver == External("builtins.object")
 
 
@@ -251,7 +254,26 @@ def _allocate(m: Machine, cls: Class, site: Site) -> Instance:
 
 
 def _construct(m: Machine, cls: Class, arguments: Call) -> Value:
-    instance = _allocate(m, cls, arguments.site)
+    if "typing.TypedDict" in cls.library_bases:
+        return call(m, External("builtins.dict"), arguments)
+    maker = find(cls, "__new__")
+    if maker is None:
+        return _set_up(m, cls, _allocate(m, cls, arguments.site), arguments)
+    maker = maker.function if isinstance(maker, Descriptor) else maker
+    made = call(m, maker, arguments.with_args(cls, *arguments.args))
+    return join_all(_after_new(m, cls, each, arguments) for each in options(made) if each != NONE)
+
+
+def _after_new(m: Machine, cls: Class, made: Value, arguments: Call) -> Value:
+    """What `__new__` returns is initialised if it is of the class. An unknown result most likely is."""
+    if isinstance(made, Unknown):
+        return _set_up(m, cls, _allocate(m, cls, arguments.site), arguments)
+    if isinstance(made, Instance) and made.cls and any(base.site == cls.site for base in made.cls.order):
+        return _set_up(m, made.cls, made, arguments)
+    return made
+
+
+def _set_up(m: Machine, cls: Class, instance: Instance, arguments: Call) -> Value:
     if not m.passes.builds_submodules and m.frame.function and instance.is_module and defines(cls, "forward"):
         return instance
     m.log.executed.update((base.site.file, base.site.chunk) for base in cls.order)

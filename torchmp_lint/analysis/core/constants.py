@@ -204,6 +204,8 @@ def _compare(left: Value, operator_: str, right: Value) -> bool | None:
         left, right = right, left
     if type(left) is ExactType and isinstance(right, (External, Class)):
         return isinstance(right, External) and left.name == right.name
+    if isinstance(left, Class) and isinstance(right, Class):
+        return left is right or (None if left.site == right.site else False)
     if isinstance(right, Const) and right.value is None:
         is_object = isinstance(left, (Heap, Tensor, Device, Bound, Text, Descriptor, External))
         return False if is_object else None

@@ -61,6 +61,8 @@ class Notes:
     """The attributes that hold its constructor's arguments."""
     waited = False
     ready = False
+    is_guessed = False
+    """Whether it stands for one that a library's unknown code is taken to build."""
     chooses_workers = False
     """Whether the call that built it has a condition in its `num_workers`."""
     workers_go_by_name = False

@@ -16,11 +16,13 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Sequence,
     Value,
+    constant,
     is_local,
     join_all,
     options,
 )
 from torchmp_lint.knowledge import Fact
+from torchmp_lint.syntax.places import Site
 
 
 @function("transparent")
@@ -115,6 +117,35 @@ def _cached_property(m: Machine, fact: Fact, call: Call) -> Value:
 @function("bind")
 def _bind(m: Machine, fact: Fact, call: Call) -> Value:
     return Bound(call.first, call.get(1) or UNKNOWN)
+
+
+@function("getter")
+def _getter(m: Machine, fact: Fact, call: Call) -> Value:
+    getter = m.new_instance(call.site, fact)
+    getter.notes.call = call
+    return getter
+
+
+@method("getter", "__call__")
+def _get(m: Machine, getter: Instance, call: Call) -> Value:
+    asked, owner, site = getter.notes.call, call.first, call.site
+    if asked is None or asked.extra or getter.fact is None:
+        return UNKNOWN
+    if getter.fact.short_name == "itemgetter":
+        found = [m.item(owner, key, site) for key in asked.args]
+    elif getter.fact.short_name == "attrgetter":
+        found = [_attribute_at(m, owner, path, site) for path in asked.args]
+    else:
+        return m.call(_attribute_at(m, owner, asked.first, site), asked.with_args(*asked.args[1:]))
+    return found[0] if len(found) == 1 else m.new_tuple(site, *found)
+
+
+def _attribute_at(m: Machine, owner: Value, path: Value, site: Site) -> Value:
+    if not isinstance(dotted := constant(path), str):
+        return UNKNOWN
+    for name in dotted.split("."):
+        owner = m.attribute(owner, name, site)
+    return owner
 
 
 @function("reduce")

@@ -126,6 +126,9 @@ def _iterator(m: Machine, fact: Fact, call: Call) -> Value:
     sources = call.args[:1] if name != "chain" else call.args + ((call.extra,) if call.extra else ())
     if name == "count":
         values: list[Value] = [NUMBER]
+    elif name == "product":
+        parts = [m.iterate(source, call.site).element for source in call.args]
+        values = [UNKNOWN if call.extra or call.keywords else m.new_tuple(call.site, *parts)]
     elif name == "from_iterable":
         values = [m.iterate(m.iterate(call.first, call.site).element, call.site).element]
     else:

@@ -59,6 +59,7 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
     if isinstance(callee, External) and _is_a_loader(callee.name, call):
         # Libraries wrap `DataLoader` and keep its options.
         return m.call(External("torch.utils.data.DataLoader"), call.with_args(*call.args[:1]))
+    _guess_a_loader(m, callee, call)
     if isinstance(callee, External) and (wrapped := _around_a_dataset(m, callee.name, call)):
         return wrapped
     if isinstance(callee, External) and _composes_code(callee.name, call):
@@ -181,6 +182,20 @@ def _is_a_loader(name: str, call: Call) -> bool:
     given = instances(call.get(0, "dataset"), "dataset", "hf_dataset", "web_dataset")
     is_torchs = any(dataset.cls or dataset.kind != "dataset" for dataset in given)
     return is_torchs or not call.keywords.keys().isdisjoint(_LOADER_OPTIONS)
+
+
+def _guess_a_loader(m: Machine, callee: Value, call: Call) -> None:
+    """What is given one of the project's datasets and a number of workers most likely builds a loader."""
+    workers = next((value for name, value in call.keywords.items() if name.endswith("num_workers")), None)
+    name = callee.name.rpartition(".")[2] if isinstance(callee, External) else call.name
+    is_a_dataset = name[:1].isupper() and suggests("wraps_a_dataset", name)  # its workers fill a cache
+    if workers is None or is_a_dataset or suggests("threads", name):
+        return
+    given = (each for value in call.values for each in instances(value, "dataset") if each.cls)
+    for dataset in given:
+        arguments = Call(call.site, dataset, keywords={"num_workers": workers})
+        for loader in instances(m.call(External("torch.utils.data.DataLoader"), arguments)):
+            loader.notes.is_guessed = True
 
 
 def _composes_code(name: str, call: Call) -> bool:
