@@ -45,6 +45,17 @@ def cells():
     return "cells.h5ad"
 
 
+def sky():
+    load("astropy.io.fits").writeto("sky.fits", load("numpy").ones((2, 2)))
+    return "sky.fits"
+
+
+def sound():
+    with load("wave").open("sound.wav", "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+    return "sound.wav"
+
+
 def video():
     av, pixels = load("av"), load("numpy").zeros((32, 32, 3), "uint8")
     with av.open("video.mp4", "w") as container:

@@ -53,6 +53,8 @@ def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
     if m.imports.parent and isinstance(base, (Instance, Class)):
         twins.read_attribute(m, base, name, base.cell.get(name, DELETED), site)
     if isinstance(base, Instance):
+        if name == "module" and m.context.caught:
+            hooks.asked_for_module.run(m, base, site)
         return _of_instance(m, base, name, site)
     if isinstance(base, External):
         return _own_name(base, name) or names.external(m, f"{base.name}.{name}", base)

@@ -13,12 +13,14 @@ from torchmp_lint.analysis.core.values import (
     NONE,
     SMALL,
     UNKNOWN,
+    Const,
     Dictionary,
     Items,
     ProcessId,
     Sequence,
     Unknown,
     Value,
+    constant,
     has_tensor,
     instances,
     integer,
@@ -54,11 +56,25 @@ def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> 
             Items(items.values) if times == 1 and items.exact else some_of(items.values, length),
             left.kind,
         )
+    if operator == "%" and isinstance(right, Sequence) and (parts := _filled_in(left, right)):
+        return constants.concatenate(parts)
     if operator == "|" and isinstance(left, Dictionary):
         merged = m.new_dictionary(site, left.cell)
         containers.update(m, merged, right, site)
         return merged
     return constants.arithmetic(left, operator, right)
+
+
+def _filled_in(template: Value, given: Sequence) -> list[Value]:
+    """The parts of `"%s.%s" % (a, b)`, as an f-string has them. There are none for other conversions."""
+    text, items = constant(template), containers.stored(given)
+    pieces = text.split("%s") if isinstance(text, str) and items.exact else []
+    if len(pieces) != len(items.values) + 1 or any("%" in each for each in pieces):
+        return []
+    parts = [
+        part for piece, value in zip(pieces, items.values, strict=False) for part in (Const(piece), value)
+    ]
+    return [part for part in (*parts, Const(pieces[-1])) if part != Const("")]
 
 
 def _process_ids(value: Value) -> set[Value]:
