@@ -5,8 +5,8 @@ then fits the other form. With `strict=False` nothing is loaded, and nothing say
 
 The save and the load may be in different scripts. It is an error when the file's name shows them to belong
 together, and a warning when only the model's class and the checkpoint's layout do. It is not reported when
-the program looks at the keys, when both sides are wrapped under a condition, or when the project saves the
-fitting form too.
+the program may rewrite the keys, when both sides are wrapped under a condition, or when the project saves the
+fitting form too. A comprehension that only filters the keys leaves the prefix on.
 """
 
 from __future__ import annotations

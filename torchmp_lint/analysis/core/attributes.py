@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core import by_name, containers, hooks, imports, loaded, names, traces, twins
 from torchmp_lint.analysis.core.definitions import defines, find
-from torchmp_lint.analysis.core.events import ALL_RANKS, Access
+from torchmp_lint.analysis.core.events import ALL_RANKS, Access, LooseCall
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import as_raised
 from torchmp_lint.analysis.core.registry import ATTRIBUTES, has_method
@@ -134,6 +134,8 @@ def _name_of(function: Function) -> Value:
 
 def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value:
     cls = instance.cls
+    if m.passes.fetched and name in ("forward", "weight") and m.context.forward:
+        _note_use_without_a_call(m, instance, site)
     value = instance.cell.get(name)
     if value is not None and value is not DELETED:
         if instance.watched and not (isinstance(value, Instance) and value.is_module):
@@ -176,6 +178,11 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
             return part
         hooks.missing_from_module.run(m, instance, name, site)
     return hooks.attribute_of_other.run(m, UNKNOWN if instance.notes.half_built else Unknown("self"), name)
+
+
+def _note_use_without_a_call(m: Machine, layer: Instance, site: Site) -> None:
+    if fetched := m.passes.fetched.pop(layer, None):
+        m.emit(LooseCall(site, layer, *fetched))
 
 
 def _note_route(m: Machine, holder: Instance, module: Instance) -> None:

@@ -24,6 +24,7 @@ from torchmp_lint.analysis.core.machine import Call, Machine, Pause
 from torchmp_lint.analysis.core.marking import with_traits
 from torchmp_lint.analysis.core.ranks import as_seen
 from torchmp_lint.analysis.core.readings import read
+from torchmp_lint.analysis.core.surroundings import shape
 from torchmp_lint.analysis.core.values import (
     AGREED,
     ANYTHING,
@@ -199,7 +200,7 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
             branch(m, test, evaluate(m, test), partial(run_clause, index + 1), lambda: NONE)
             return True
 
-        iterated = evaluate(m, clause.source)
+        iterated, trace = _source_of(m, node, clause)
         if node.kind in ("list", "generator"):
             result.order |= containers.order_of(iterated)
             if isinstance(iterated, Sequence) and iterated.trace:
@@ -207,11 +208,27 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
                 traces.follow_any(m, (iterated,), traces.Step("argument", site, "list"), result)
         items = m.iterate(iterated, source)
         loops.each_item(m, ANYTHING if items == EMPTY and node.kind != "dict" else items, source, body)
+        result.trace = trace or result.trace
         return NONE
 
     run_clause(0)
     frame.scope = outer
     return result
+
+
+def _source_of(m: Machine, node: ir.Comprehension, clause: ir.Clause) -> tuple[Value, traces.Trace | None]:
+    """What a clause iterates, and the table's trace in `{key: f(value) for key, value in table.items()}`."""
+    source = clause.source
+    targets = clause.target.items if isinstance(clause.target, ir.Display) else ()
+    asked = source.callee if isinstance(source, ir.Call) and not source.args else None
+    keeps_keys = len(node.clauses) == 1 and bool(targets) and shape(targets[0]) == shape(node.key)
+    if not (keeps_keys and isinstance(source, ir.Call) and isinstance(asked, ir.Attribute)):
+        return evaluate(m, source), None
+    table, call = evaluate(m, asked.base), Call(m.site(source.at))
+    call.node = source
+    if asked.name == "items" and type(table) is not Union and table.trace and table.trace.is_of_keys:
+        return m.call_method(traces.attach(table, None), asked.name, call), table.trace
+    return m.call_method(table, asked.name, call), None
 
 
 def _walrus(m: Machine, node: ir.Walrus) -> Value:

@@ -111,12 +111,14 @@ def read_global(m: Machine, module: Module, name: str, site: Site) -> Value | No
             m.emit(MissingName(site, name, definition))
             return settle(expected)
         if value == NONE and expected != NONE:
-            twins.read_global(m, module, name, value, site)
+            twins.read_global(m, module, name, value, expected, site)
             return Unset(None, name, definition)
     if value is not None:
         if isinstance(settle(value), (Instance, Sequence, Dictionary)):
+            if in_parent and name not in in_parent.cell:
+                expected = from_stars(m, in_parent, name, set()) or DELETED
             settle(expected)  # the parent may have changed it under another module's name
-        twins.read_global(m, module, name, settle(value), site)
+        twins.read_global(m, module, name, settle(value), expected, site)
     return value and settle(value)
 
 

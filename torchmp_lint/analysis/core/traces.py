@@ -34,7 +34,8 @@ class Step(NamedTuple):
 
     kind: str
     """Its "item", "element", "attribute" or "method" is taken; it is an "operand" or an "argument" of code
-    that is not followed; its item or attribute is "changed"; or it is "kept" in a container."""
+    that is not followed; its item or attribute is "changed"; or it is "kept" in a container, or
+    "merged" into a dictionary."""
     site: Site
     name: str = ""
     """That of the attribute, method, operator or function, or "unpacked" for an item that is."""
@@ -48,6 +49,8 @@ class Trace:
 
     gives_way = False
     """Whether the trace of another operand goes before this one."""
+    is_of_keys = False
+    """Whether it is about a dictionary's keys, and so holds for another that takes them over."""
 
     def after(self, m: Machine, value: Value, step: Step) -> Trace | None:
         """The trace of the step's result. `value` may be a union, of which only some options have this."""

@@ -59,7 +59,7 @@ def note_write(m: Machine, target: Heap, key: Hashable, site: Site) -> None:
     m.interpreters.writes.setdefault((target, key), {}).setdefault((context.process, site, caller), None)
 
 
-def note_override(m: Machine, settings: Container, site: Site) -> None:
+def note_override(m: Machine, settings: Heap, site: Site) -> None:
     """Any of these settings may now differ from what an import gives them."""
     note_write(m, settings, _OVERRIDDEN, site)
     m.store.write(settings, _OVERRIDDEN, TRUE)
@@ -78,7 +78,8 @@ def count_writes(m: Machine, start: Start) -> int:
     )
 
 
-def read_global(m: Machine, module: Module, name: str, value: Value, site: Site) -> None:
+def read_global(m: Machine, module: Module, name: str, value: Value, theirs: Value, site: Site) -> None:
+    """`theirs` is the parent's value, or `DELETED` if it has none."""
     twin = m.imports.parent.modules.get(module.file) if m.imports.parent else None
     if twin is not None and m.context.process.kind != "reimport":
         defined = m.interpreters.global_sites.get((module.file, name))
@@ -86,7 +87,10 @@ def read_global(m: Machine, module: Module, name: str, value: Value, site: Site)
             defined = Site(module.file, TOP_LEVEL, m.interpreters.deferred_sites[module.file, name])
         if defined is None and isinstance(value, (Instance, Container)):
             defined = value.site  # it is imported from another module
-        _compare(m, module, twin, name, name, value, twin.cell.get(name), name, defined, site)
+        parents = theirs if theirs is not DELETED else twin.cell.get(name)
+        _compare(m, module, twin, name, name, value, parents, name, defined, site)
+        if isinstance(value, Const):
+            _compare_overrides(m, module, twin, name, defined, site)
 
 
 def read_attribute(m: Machine, owner: Instance | Class, name: str, value: Value, site: Site) -> None:
@@ -94,6 +98,9 @@ def read_attribute(m: Machine, owner: Instance | Class, name: str, value: Value,
         return
     if paired := m.interpreters.twins.get(owner):
         twin, route, defined = paired
+        is_default = isinstance(owner, Instance) and isinstance(_class_attribute(owner, name), Const)
+        if isinstance(value, Const) and (value is not DELETED or is_default):
+            _compare_overrides(m, owner, twin, route, defined, site)
         if name in owner.cell or name in twin.cell:
             _compare(m, owner, twin, name, name, value, twin.cell.get(name), f"{route}.{name}", defined, site)
             return
@@ -104,6 +111,20 @@ def read_attribute(m: Machine, owner: Instance | Class, name: str, value: Value,
         own, theirs = pair
         route = f"{holder.qualname}.{name}"
         _compare(m, own, theirs, name, name, own.cell[name], theirs.cell.get(name), route, holder.site, site)
+
+
+def _class_attribute(owner: Instance, name: str) -> Value | None:
+    return (
+        next((base.cell[name] for base in owner.cls.order if name in base.cell), None) if owner.cls else None
+    )
+
+
+def _compare_overrides(
+    m: Machine, own: Heap, twin: Heap, route: str, defined: Site | None, site: Site
+) -> None:
+    if _OVERRIDDEN in twin.cell:
+        perhaps = join(FALSE, TRUE)  # the setting that is read may have kept its default
+        _compare(m, own, twin, _OVERRIDDEN, _OVERRIDDEN, FALSE, perhaps, route, defined, site)
 
 
 def read_contents(m: Machine, owner: Instance, site: Site) -> None:
@@ -134,9 +155,7 @@ def read_item(m: Machine, container: Container, key: Value | None, value: Value,
     twin, route, defined = paired
     if key is not None and container.order and defined:
         m.emit(Difference(site, route, defined, container, ITEMS, varies=container.order))
-    if _OVERRIDDEN in twin.cell:
-        perhaps = join(FALSE, TRUE)  # the setting that is read may have kept its default
-        _compare(m, container, twin, _OVERRIDDEN, _OVERRIDDEN, FALSE, perhaps, route, defined, site)
+    _compare_overrides(m, container, twin, route, defined, site)
     if isinstance(key, Const) and not isinstance(container, Sequence):
         own, theirs = container.cell.get(key.value), twin.cell.get(key.value)
         if own is not None or theirs is not None:

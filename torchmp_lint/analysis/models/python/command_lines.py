@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from torchmp_lint.analysis.core import containers, names, ranks
+from torchmp_lint.analysis.core import containers, names, ranks, twins
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
@@ -91,7 +91,9 @@ def _set_defaults(m: Machine, parser: Instance, call: Call) -> Value:
 @method("argument_parser", "parse_args parse_known_args")
 def _parse(m: Machine, parser: Instance, call: Call) -> Value:
     # A default proves nothing about an option: users pass their own.
-    if call.get(1, "namespace"):
+    if given := call.get(1, "namespace"):
+        for settings in instances(given):
+            twins.note_override(m, settings, call.site)
         _free(m, parser, *parser.notes.options)
     namespace = m.new_instance(call.site, m.knowledge.fact("argparse.Namespace"))
     namespace.cell.update((name, ranks.by_name(name) or Unknown(name)) for name in parser.notes.options)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 from string import Formatter
 
-from torchmp_lint.analysis.core import by_name, containers, hooks, twins
+from torchmp_lint.analysis.core import by_name, containers, hooks, traces, twins
 from torchmp_lint.analysis.core.constants import as_flag, concatenate, text_ends
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
@@ -170,6 +170,8 @@ def _of_dictionary(m: Machine, dictionary: Dictionary, call: Call) -> Value:
             containers.update(m, dictionary, source, site)
         if call.open:
             containers.update(m, dictionary, UNKNOWN, site)
+        if dictionary.trace and dictionary.trace.is_of_keys and key.trace and key.trace.is_of_keys:
+            dictionary.trace = key.trace.after(m, key, traces.Step("merged", site))
     elif name == "clear":
         containers.note_change(m, dictionary, site, NONE)
         for known, _ in containers.entries(dictionary):

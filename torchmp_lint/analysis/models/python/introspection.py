@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core import attributes, by_name, containers
+from torchmp_lint.analysis.core import attributes, by_name, containers, twins
 from torchmp_lint.analysis.core.constants import as_flag
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -136,9 +136,11 @@ def _setattr(m: Machine, call: Call) -> Value:
     if isinstance(name := constant(call.get(1)), str):
         m.set_attribute(call.first, name, value, call.site, call.site)
         return NONE
-    for cls in options(call.first):
-        if isinstance(cls, Class) and cls.is_record:
-            _open_defaults(m, cls)
+    for owner in options(call.first):
+        if isinstance(owner, Class) and owner.is_record:
+            _open_defaults(m, owner)
+        elif isinstance(owner, Module) or (isinstance(owner, Instance) and not owner.is_module):
+            twins.note_override(m, owner, call.site)
     for instance in instances(call.first):
         if value is DELETED or value == NONE:
             continue

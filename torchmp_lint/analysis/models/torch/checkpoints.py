@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from torchmp_lint.analysis.core import containers, surroundings
+from torchmp_lint.analysis.core import containers, hooks, surroundings
 from torchmp_lint.analysis.core.constants import text_ends, truth
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Checkpoint, LoadedWeights, SavedWeights
@@ -30,7 +30,7 @@ from torchmp_lint.knowledge import Fact, suggests
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
-_LEAVE_KEYS_ALONE = ("load_state_dict", "save", "print", "len", "isinstance", "type")
+_LEAVE_KEYS_ALONE = ("load_state_dict", "save", "print", "len", "isinstance", "type", "update")
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,13 @@ class _State(Trace):
     keys: tuple[str, ...] = ()
     names: frozenset[str] = frozenset()
     """Those in the call that has read the file."""
+    is_merged: bool = False
+    """Whether it was merged into the model's own state, so that no key is found missing."""
+    is_of_keys = True
 
     def after(self, m: Machine, value: Value, step: Step) -> Trace | None:
+        if step.kind == "merged":
+            return replace(self, is_merged=True)
         is_lookup = step.kind == "method" and step.name in ("get", "pop")
         key = constant(step.call.first if is_lookup and step.call else step.other)
         part = replace(self, keys=(*self.keys, key)) if isinstance(key, str) and not self.module else None
@@ -110,7 +115,8 @@ def _class_of(module: Instance) -> str:
 
 
 def _file_name(path: Value) -> str:
-    """The known end of a path's last part."""
+    """The known end of the last part of a path, or of an open file's."""
+    path = path.notes.path or UNKNOWN if isinstance(path, Instance) else path
     return text_ends(path)[1].replace("\\", "/").rpartition("/")[2]
 
 
@@ -135,6 +141,17 @@ def _save(m: Machine, fact: Fact, call: Call) -> Value:
     return UNKNOWN
 
 
+@function("file_copy")
+def _copy_file(m: Machine, fact: Fact, call: Call) -> Value:
+    """The best checkpoint is often a copy of the last."""
+    source, target = (_file_name(call.named(fact).get(name, UNKNOWN)) for name in fact.parameters)
+    saves = (each for each in m.log.events if isinstance(each, SavedWeights)) if m.passes.wrappers else ()
+    copies = {(each.site, each.checkpoint, each.prefixes) for each in saves if each.checkpoint.file == source}
+    for site, checkpoint, prefixes in sorted(copies, key=lambda each: each[:2]):
+        m.emit(SavedWeights(site, checkpoint._replace(file=target), prefixes))
+    return hooks.call_unknown.run(m, call.via or UNKNOWN, call)
+
+
 def note_load(m: Machine, module: Instance, call: Call) -> None:
     states = _untouched(call.get(0, "state_dict") or UNKNOWN)
     wrappers = [each for each in m.passes.wrappers if module in (each, *instances(each.cell.get("module")))]
@@ -148,7 +165,7 @@ def note_load(m: Machine, module: Instance, call: Call) -> None:
         surroundings.is_tried(m, each, "RuntimeError") for each in surroundings.route_to(m, call.site)[:2]
     ):
         return  # the handler may try the other form
-    is_strict = truth(call.get(1, "strict") or TRUE) is not False
+    is_strict = truth(call.get(1, "strict") or TRUE) is not False and not states[0].is_merged
     first, sources = states[0], _saved(states[0].touched.site, states, (), "")
     for model, prefix in _models(module):
         checkpoint = Checkpoint(model, first.keys, _file_name(first.path))
