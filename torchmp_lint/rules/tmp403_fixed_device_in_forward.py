@@ -1,7 +1,7 @@
 """Under `DataParallel`, `forward` uses a device that is fixed to one GPU.
 
 Each replica gets its share of the batch on its own GPU. A tensor that is put on `"cuda:0"`, or on a device
-that was stored in `__init__`, is on the wrong one in all replicas but the first.
+that was stored in `__init__`, is on the wrong one in all replicas but the first. So is a global tensor.
 
 It is an error when the wrapper is called with a batch that it may split, and the call gets there. It is a
 warning without such a call, or if the only sign of a wrapper is an `isinstance` test. It is not reported for
@@ -32,10 +32,12 @@ def check(program: Program) -> Iterator[Hazard]:
         forward = transfer.context.forward
         if forward is None or not transfer.device.indexed:
             continue
+        fixed = "uses a global tensor that" if transfer.is_of_a_global else "device"
         hazard = Hazard(
             transfer.site,
-            "this device is fixed to one GPU, while each DataParallel replica runs on its own",
+            f"this {fixed} is fixed to one GPU, while each DataParallel replica runs on its own",
             outcome="fails on a second GPU",
             error="Expected all tensors to be on the same device",
+            help="register it as a buffer, or add `.to(x.device)` at use" if transfer.is_of_a_global else "",
         )
         yield from as_reached(transfer, under_data_parallel(program, transfer, forward.module, hazard))

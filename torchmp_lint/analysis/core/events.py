@@ -248,6 +248,8 @@ class Transfer(Event):
     """A value is moved to, or made on, a device that is named in the call."""
 
     device: Device
+    is_of_a_global: bool = False
+    """Whether `forward` only uses a global here, which the file's top level has put on the device."""
 
 
 @dataclass(eq=False)

@@ -15,6 +15,7 @@ from torchmp_lint.analysis.core.values import (
     NUMBER,
     UNKNOWN,
     Class,
+    Const,
     External,
     Function,
     Instance,
@@ -160,7 +161,20 @@ def _module_at(m: Machine, path: Value) -> Value:
 def _eval(m: Machine, fact: Fact, call: Call) -> Value:
     if len(call.values) > 1:
         return UNKNOWN  # it has a namespace of its own
-    return join_all(_named_by(m, text, call.site) for text in options(call.first))
+    return join_all(_evaluated(m, text, call.site) for text in options(call.first))
+
+
+def _evaluated(m: Machine, text: Value, site: Site) -> Value:
+    """A name, or a call of one. The call's arguments are left unknown."""
+    prefix, suffix = text_ends(text)
+    if not suffix.rstrip().endswith(")"):
+        return _named_by(m, text, site)
+    if "(" in prefix:
+        callee: Value = Const(prefix.partition("(")[0])
+    else:
+        callee = Text(prefix, suffix.partition("(")[0] if "(" in suffix else "")
+    choices = (each for each in options(_named_by(m, callee, site)) if isinstance(each, (Class, Function)))
+    return m.call(join_all(choices), Call.from_outside(site))
 
 
 def _named_by(m: Machine, text: Value, site: Site) -> Value:

@@ -26,6 +26,7 @@ from torchmp_lint.analysis.core.values import (
     SMALL,
     UNKNOWN,
     Bound,
+    Class,
     Container,
     Function,
     Instance,
@@ -59,6 +60,16 @@ def is_iterable(dataset: Instance) -> bool:
         and not defines(dataset.cls, "__getitem__")
         and dataset.kind != "dataset"
     )
+
+
+def built(m: Machine, given: Value, site: Site) -> Value:
+    """A class is no dataset. It comes of `eval` on an unknown text, which must then have been a call."""
+    if not any(isinstance(each, Class) for each in options(given)):
+        return given
+    made = (
+        m.call(each, Call.from_outside(site)) if isinstance(each, Class) else each for each in options(given)
+    )
+    return join_all(made)
 
 
 def usable(choices: Union) -> Value:

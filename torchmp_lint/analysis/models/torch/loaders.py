@@ -83,6 +83,8 @@ def may(loader: Instance, option: str) -> bool:
 def _loader(m: Machine, loader: Instance, call: Call) -> None:
     keep_arguments(m, loader, call)
     loader.notes.ready = True
+    if "dataset" in loader.cell:
+        m.store.write(loader, "dataset", datasets.built(m, loader.cell["dataset"], call.site))
     if type(given := loader.cell.get("dataset")) is Union:
         m.store.write(loader, "dataset", datasets.usable(given))
     _note_choice_of_workers(m, loader, dict(call.node.keywords).get("num_workers") if call.node else None)

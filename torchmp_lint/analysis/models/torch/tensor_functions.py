@@ -201,13 +201,23 @@ def _wrap(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("load")
 def _load(m: Machine, fact: Fact, call: Call) -> Value:
-    device = cuda.as_device(m, call.named(fact).get("map_location"), certain=False)
+    place = call.named(fact).get("map_location")
     content: Value = Unknown(traits=traits_of(call.first) & FROM_INDEX)
-    if device and device.may_be_cuda:
+    if isinstance(place, Function):
+        # It is handed each storage, and returns that where it should be.
+        moved = m.call(place, Call(call.site, Unknown("storage"), Unknown(traits=SMALL)))
+        if isinstance(moved, Tensor) and moved.device.may_be_cuda:
+            content = Tensor(call.site, moved.device, MAYBE_MODULE)
+    elif (device := cuda.as_device(m, place, certain=False)) and device.may_be_cuda:
         content = placed(
             m, Tensor(call.site, traits=MAYBE_MODULE), device, call, "`torch.load(map_location=)`"
         )
     return content if m.context.serving else checkpoints.loaded(m, content, call)
+
+
+@function("tensor_method")
+def _unbound_method(m: Machine, fact: Fact, call: Call) -> Value:
+    return m.call_method(call.first, fact.short_name, call.with_args(*call.args[1:]))
 
 
 @function("is_tensor")

@@ -6,7 +6,7 @@ from collections import abc
 from dataclasses import replace
 
 from torchmp_lint.analysis.core import hooks
-from torchmp_lint.analysis.core.events import Mix
+from torchmp_lint.analysis.core.events import Mix, Transfer
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import GRAD_ENABLED
 from torchmp_lint.analysis.core.values import (
@@ -48,7 +48,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.models.torch import cuda, overrides, threads
-from torchmp_lint.syntax.places import Site
+from torchmp_lint.syntax.places import TOP_LEVEL, Site
 
 
 def as_tensor(value: Value) -> Tensor | None:
@@ -157,6 +157,8 @@ def combine(
             report_mix(m, site, tensor, partners)
         elif (first := strays[0].stray) and tensor.stray != first:
             m.passes.companions.setdefault(first, {})[tensor.stray] = tensor
+    if placed and m.context.forward and any(map(_is_a_global_on_a_gpu, tensors)):
+        m.emit(Transfer(site, cuda.ONE_GPU, is_of_a_global=True))
     result_traits = traits & (INHERITED | MOVED | WAS_PARAMETER)
     if differentiable and traits & (NEEDS_GRAD | NON_LEAF) and grad_enabled(m):
         result_traits |= NON_LEAF
@@ -174,6 +176,12 @@ def combine(
     return Tensor(
         site, device, result_traits, ndim, size, floating, strays[0].stray if strays and not placed else None
     )
+
+
+def _is_a_global_on_a_gpu(tensor: Tensor) -> bool:
+    """Whether a file's top level has made it there, and no module keeps it or was called with it."""
+    is_placed = tensor.stray or tensor.traits & (INHERITED | MOVED | MAYBE_MODULE | PARAMETER | BUFFER)
+    return tensor.origin.chunk == TOP_LEVEL and tensor.device.kind == "cuda" and not is_placed
 
 
 @hooks.operate_on_tensors.model
