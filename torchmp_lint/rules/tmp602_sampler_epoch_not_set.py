@@ -15,7 +15,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import Action, Iteration, Loop, Signal
-from torchmp_lint.analysis.core.values import FOREIGN, TRUE, Const, Instance, Unknown, instances
+from torchmp_lint.analysis.core.values import (
+    FOREIGN,
+    NONE,
+    TRUE,
+    Const,
+    Heap,
+    Instance,
+    Unknown,
+    instances,
+    options,
+)
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import Effect
@@ -78,7 +88,7 @@ def _keeps_its_order(program: Program, sampler: Instance) -> bool:
 
 def _rebuilt_in(program: Program, loops: list[Loop], sampler: Instance) -> list[Loop]:
     """The loops over epochs that each make a sampler with the default seed, over the same dataset."""
-    datasets = instances(sampler.cell.get("dataset"))
+    datasets = [each for each in options(sampler.cell.get("dataset", NONE)) if isinstance(each, Heap)]
     if sampler.cls or not datasets or "seed" in sampler.cell:
         return []
     return [
