@@ -6,7 +6,7 @@ from functools import partial
 
 from torchmp_lint.analysis.core import enums, guards, hooks, loaded, names, traces
 from torchmp_lint.analysis.core.definitions import METACLASS, defines, find
-from torchmp_lint.analysis.core.functions import call_function, default_argument
+from torchmp_lint.analysis.core.functions import call_function, default_argument, has_no_room
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import only_on
 from torchmp_lint.analysis.core.registry import FUNCTIONS, INITIALISERS, method_model
@@ -63,6 +63,8 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
         return _call_modelled(m, callee.receiver, callee.name, arguments)
     if isinstance(callee, Union):
         choices = [option for option in callee.options if not isinstance(option, Const)]
+        # A program that works never picks a function which the call would fail to enter.
+        choices = [each for each in choices if not has_no_room(each, arguments)] or choices
         paths = [partial(_call_one_of_several, m, each, arguments) for each in choices]
         return guards.one_of(m, choices, paths) or UNKNOWN
     names.dereference(m, callee, arguments.site)

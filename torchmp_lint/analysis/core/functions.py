@@ -183,6 +183,14 @@ def _is_straight(body: ir.Block) -> bool:
     return all(isinstance(node, (ir.Evaluate, ir.Assign, ir.Import, ir.Jump)) for node in body)
 
 
+def has_no_room(callee: Value, call: Call) -> bool:
+    """Whether it is a function with fewer positional parameters than the call has arguments."""
+    if not isinstance(callee, Function):
+        return False
+    kinds = [parameter.kind for parameter in callee.node.parameters]
+    return "*" not in kinds and kinds.count("plain") < len(call.args)
+
+
 def _bind_arguments(m: Machine, function: Function, call: Call, scope: Scope) -> None:
     if function.is_configured:
         call = call.with_args(*call.args)

@@ -11,6 +11,7 @@ from torchmp_lint.analysis.core.ranks import RANK, as_raised
 from torchmp_lint.analysis.core.values import (
     DELETED,
     NONE,
+    OTHERS,
     UNKNOWN,
     Const,
     Dictionary,
@@ -107,6 +108,9 @@ def read_global(m: Machine, module: Module, name: str, site: Site) -> Value | No
         # Imports that were put off may meet in another order than in the parent, where this one worked.
         return settle(expected)
     if definition and expected is not DELETED:
+        if value is None and OTHERS in module.cell:
+            # The import wrote globals under names that are not known, and this may be one of them.
+            return settle(expected)
         if value is None and not m.context.catches("NameError"):
             m.emit(MissingName(site, name, definition))
             return settle(expected)
