@@ -96,27 +96,23 @@ def read_global(m: Machine, module: Module, name: str, value: Value, theirs: Val
 def read_attribute(m: Machine, owner: Instance | Class, name: str, value: Value, site: Site) -> None:
     if m.context.process.kind == "reimport":
         return
+    cls = owner if isinstance(owner, Class) else owner.cls
+    holder = next((base for base in cls.order if name in base.cell), None) if cls else None
     if paired := m.interpreters.twins.get(owner):
         twin, route, defined = paired
-        is_default = isinstance(owner, Instance) and isinstance(_class_attribute(owner, name), Const)
+        is_default = isinstance(owner, Instance) and holder and isinstance(holder.cell[name], Const)
         if isinstance(value, Const) and (value is not DELETED or is_default):
             _compare_overrides(m, owner, twin, route, defined, site)
         if name in owner.cell or name in twin.cell:
             _compare(m, owner, twin, name, name, value, twin.cell.get(name), f"{route}.{name}", defined, site)
             return
-    cls = owner if isinstance(owner, Class) else None if name in owner.cell else owner.cls
-    holder = next((base for base in cls.order if name in base.cell), None) if cls else None
+    if isinstance(owner, Instance) and name in owner.cell:
+        return
     # An object that was sent still points at the parent's class, where pickle would look up the child's.
     if holder and (pair := _classes(m, holder, name)) and name in pair[0].cell:
         own, theirs = pair
         route = f"{holder.qualname}.{name}"
         _compare(m, own, theirs, name, name, own.cell[name], theirs.cell.get(name), route, holder.site, site)
-
-
-def _class_attribute(owner: Instance, name: str) -> Value | None:
-    return (
-        next((base.cell[name] for base in owner.cls.order if name in base.cell), None) if owner.cls else None
-    )
 
 
 def _compare_overrides(

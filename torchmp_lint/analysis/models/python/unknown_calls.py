@@ -187,9 +187,11 @@ def _is_a_loader(name: str, call: Call) -> bool:
 def _guess_a_loader(m: Machine, callee: Value, call: Call) -> None:
     """What is given one of the project's datasets and a number of workers most likely builds a loader."""
     workers = next((value for name, value in call.keywords.items() if name.endswith("num_workers")), None)
+    if workers is None:
+        return
     name = callee.name.rpartition(".")[2] if isinstance(callee, External) else call.name
     is_a_dataset = name[:1].isupper() and suggests("wraps_a_dataset", name)  # its workers fill a cache
-    if workers is None or is_a_dataset or suggests("threads", name):
+    if is_a_dataset or suggests("threads", name):
         return
     given = (each for value in call.values for each in instances(value, "dataset") if each.cls)
     for dataset in given:

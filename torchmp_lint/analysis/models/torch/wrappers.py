@@ -113,8 +113,9 @@ def _broadcasts_buffers(wrapper: Instance) -> bool:
 
 def _never_broadcasts(wrapper: Instance) -> bool:
     """Whether it is told not to, or the whole model is in sight and has no buffers."""
-    is_whole = all(map(_is_in_sight, tree(wrapper)))
-    return not _broadcasts_buffers(wrapper) if is_whole else not _may_broadcast(wrapper)
+    if not _may_broadcast(wrapper):
+        return True
+    return not _broadcasts_buffers(wrapper) and all(map(_is_in_sight, tree(wrapper)))
 
 
 def _is_in_sight(part: Instance) -> bool:
