@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import Action, Iteration, Loop, Signal
+from torchmp_lint.analysis.core.events import Action, Continuation, Iteration, Loop, Signal
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
     NONE,
@@ -42,7 +42,7 @@ def check(program: Program) -> Iterator[Hazard]:
     tellings = program.signals(Action.SET_EPOCH)
     if any(each.subject is None for each in tellings) or program.may_hide(Effect.SETS_EPOCH):
         return
-    for iteration in program.events(Iteration):
+    for iteration in _iterations(program):
         for sampler, path in _samplers(program, iteration.loader):
             told = _concerning(sampler, tellings)
             is_told = any(_may_change(each, iteration) for each in told)
@@ -63,6 +63,10 @@ def check(program: Program) -> Iterator[Hazard]:
                 hints={"sampler_path": (path,), "is_rebuilt": () if outlived else ("yes",)},
                 marks={"loops": (iteration.loop_site or iteration.site,), "epoch_loops": (epochs[-1].site,)},
             )
+
+
+def _iterations(program: Program) -> list[Iteration]:
+    return [*program.events(Iteration), *program.events(Continuation)]
 
 
 def _concerning(sampler: Instance, signals: list[Signal]) -> list[Signal]:
@@ -135,6 +139,6 @@ def _only_evaluates(program: Program, iteration: Iteration) -> bool:
         return True
     learns_in = {loop.site for signal in program.signals(Action.BACKWARD) for loop in signal.context.loops}
     has_other = bool(program.signals(Action.SET_EPOCH)) or any(
-        i.loop_site in learns_in for i in program.events(Iteration)
+        i.loop_site in learns_in for i in _iterations(program)
     )
     return has_other and iteration.loop_site not in learns_in

@@ -5,7 +5,7 @@ machines with eight GPUs each, the ranks are 8 to 15, and no such GPU exists.
 
 It is a warning, unless the program has an option for the number of machines or works its rank out from one.
 It is not reported when the rank is taken modulo the number of GPUs, when it is only the fallback for the
-local rank, or when the program starts the whole group itself or meets at `localhost`.
+local rank, or when the program starts the whole group itself or can only meet at `localhost`.
 """
 
 from __future__ import annotations

@@ -135,6 +135,8 @@ def iterate(m: Machine, source: Value, site: Site) -> Items:
         return _any_of(outcomes)
     if isinstance(source, Instance):
         _note_direct_read(m, source, site)
+        if source.fact and defines(source.cls, "__iter__"):
+            return hooks.iterate_subclass.run(m, source, site, partial(_iterate_instance, m, source, site))
         return _iterate_instance(m, source, site)
     if isinstance(source, Class) and source.members:
         return Items(source.members)
@@ -346,7 +348,7 @@ def set_item(m: Machine, base: Value, key: Value, value: Value, site: Site) -> N
         elif isinstance(target, Unknown) and target.additions:
             loaded.set_item(m, target.additions, key, value)
         elif isinstance(target, External) and target.name == "os.environ":
-            hooks.set_environment_variable.run(m, key, value)
+            hooks.set_environment_variable.run(m, key, value, site)
         if target.trace:
             traces.follow(m, target, traces.Step("changed", site, other=key))
 

@@ -486,6 +486,11 @@ class Iteration(Event):
     managed: bool
 
 
+@dataclass(eq=False)
+class Continuation(Iteration):
+    """A subclass's own `__iter__` goes on with an iterator that it has made before, and starts no workers."""
+
+
 DDP_PASS = "a pass through the DistributedDataParallel model"
 
 

@@ -13,6 +13,7 @@ from torchmp_lint.analysis.core.values import (
     External,
     Function,
     Instance,
+    Items,
     Slot,
     Union,
     Unknown,
@@ -190,6 +191,12 @@ def is_handed_in(m: Machine, slot: Slot, container: Container) -> bool:
 
 
 @Hook
+def iterate_subclass(m: Machine, source: Instance, site: Site, run: Callable[[], Items]) -> Items:
+    """`run` iterates an object that derives from a library's class and has an `__iter__` of its own."""
+    return run()
+
+
+@Hook
 def taken_from(m: Machine, container: Container, value: Value) -> Value:
     return value
 
@@ -210,7 +217,7 @@ def environment_variable(name: Value) -> Value:
 
 
 @Hook
-def set_environment_variable(m: Machine, name: Value, value: Value) -> None:
+def set_environment_variable(m: Machine, name: Value, value: Value, site: Site) -> None:
     pass
 
 

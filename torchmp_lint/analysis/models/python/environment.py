@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core import hooks, surroundings
 from torchmp_lint.analysis.core.constants import text_ends
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import FORK_SAFE, NVML_CHECK
@@ -27,6 +27,7 @@ from torchmp_lint.analysis.processes.children import ONE_THREAD_ASKED
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax.places import Site
 
+_ADDRESS = "MASTER_ADDR"
 _TORCH_LOADED = Key("torch is loaded")
 _RANK_AS_TEXT = PerRank(Const("0"), Const("1"))
 _SWITCHES = {
@@ -48,8 +49,8 @@ def variable(name: Value) -> Value:
 
 
 @hooks.set_environment_variable.model
-def set_variable(m: Machine, name: Value, value: Value) -> None:
-    if constant(name) == "MASTER_ADDR" and is_this_machine(value):
+def set_variable(m: Machine, name: Value, value: Value, site: Site) -> None:
+    if constant(name) == _ADDRESS and is_this_machine(value) and not _is_only_a_default(m, site):
         m.signal(m.nowhere, Sign.ONE_MACHINE)
     elif constant(name) == "CUDA_VISIBLE_DEVICES":
         m.store.write(m.state, "CUDA_VISIBLE_DEVICES", value)
@@ -57,6 +58,13 @@ def set_variable(m: Machine, name: Value, value: Value) -> None:
         m.store.write(m.state, key, TRUE)
     if key is ONE_THREAD_ASKED and _TORCH_LOADED not in m.state.cell:
         m.store.write(m.state, FORK_SAFE["torch"], TRUE)
+
+
+def _is_only_a_default(m: Machine, site: Site) -> bool:
+    """Whether an address that a launcher has given is left as it is."""
+    tests = tuple(guard.test for guard in surroundings.guards_on(m, [site]))
+    is_tested = _ADDRESS in surroundings.names_in(tests)
+    return is_tested or "setdefault" in surroundings.names_in(surroundings.node_at(m, site))
 
 
 def is_this_machine(address: Value) -> bool:
@@ -71,7 +79,7 @@ def _library_imported(m: Machine, dotted: str, site: Site) -> None:
     if fact is None or (_TORCH_LOADED, library) in m.state.cell:
         return
     if fact.options.get("one_thread"):
-        set_variable(m, Const("OMP_NUM_THREADS"), Const("1"))
+        set_variable(m, Const("OMP_NUM_THREADS"), Const("1"), site)
     m.store.write(m.state, _TORCH_LOADED, TRUE)
     m.store.write(m.state, (_TORCH_LOADED, library), TRUE)
     method, platform = fact.options.get("pins"), fact.options.get("platform")

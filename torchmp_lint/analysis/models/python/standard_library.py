@@ -166,7 +166,7 @@ def _environ_get(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("environ_set")
 def _environ_set(m: Machine, fact: Fact, call: Call) -> Value:
-    environment.set_variable(m, call.first, call.get(1) or UNKNOWN)
+    environment.set_variable(m, call.first, call.get(1) or UNKNOWN, call.site)
     return NUMBER
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
-from torchmp_lint.analysis.core import containers, twins
+from torchmp_lint.analysis.core import containers, hooks, twins
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import defines
-from torchmp_lint.analysis.core.events import Action, Boundary, Iteration, Serving, Start
+from torchmp_lint.analysis.core.events import Action, Boundary, Continuation, Iteration, Serving, Start
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED, FORK_SAFE
@@ -31,6 +31,7 @@ from torchmp_lint.analysis.core.values import (
     Const,
     Function,
     Instance,
+    Items,
     Mark,
     SomeModule,
     Tensor,
@@ -143,9 +144,24 @@ def _iterate(m: Machine, loader: Instance, call: Call) -> Value:
 
 def iterate(m: Machine, loader: Instance, site: Site, *, managed: bool) -> None:
     """`managed` means that a framework owns the loop."""
-    iterated = m.context.iterated
-    m.emit(Iteration(site, loader, iterated if iterated and iterated[:2] == site[:2] else None, managed))
+    m.emit(Iteration(site, loader, _loop_at(m, site), managed))
     _run(m, loader, site, seen=True)
+
+
+def _loop_at(m: Machine, site: Site) -> Site | None:
+    iterated = m.context.iterated
+    return iterated if iterated and iterated[:2] == site[:2] else None
+
+
+@hooks.iterate_subclass.model
+def _iterate_subclass(m: Machine, source: Instance, site: Site, run: Callable[[], Items]) -> Items:
+    """Loaders that keep their workers between epochs call torch's `__iter__` once, as they are built."""
+    before = len(m.log.events)
+    items = run()
+    is_started = source.kind == "loader" and source.notes.used
+    if is_started and not any(type(each) is Iteration for each in m.log.events[before:]):
+        m.emit(Continuation(site, source, _loop_at(m, site), source.notes.managed))
+    return items
 
 
 def held_in(given: Value) -> list[Instance]:
