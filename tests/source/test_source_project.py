@@ -98,6 +98,15 @@ def test_an_ignored_subpackage_is_still_code(project):
     assert found(".", exclude=("data",)) == {".": (code[:1], code[:1])}
 
 
+def test_ignored_configs_are_read_if_they_lie_in_a_config_folder(project):
+    kept = ["app/configs/model/big.json", "conf/train.yaml"]
+    project(
+        empty(*kept, "logs/hparams.yaml", "logs/conf/old.yaml", "a.py")
+        | {".gitignore": "*.yaml\nconfigs/\nlogs/"}
+    )
+    assert sorted(find_projects(["."], lambda root: Settings())[0].configs) == kept
+
+
 def test_what_is_named_is_checked_unless_exclusion_is_forced(project):
     project(
         empty("a.py", "old/b.py", "old/lib/pyproject.toml", "old/lib/c.py", "tmp/d.py")

@@ -155,6 +155,16 @@ class Database:
     def _added_folders(self) -> list[str]:
         return sorted({each for file in self.project.files for each in self.files.state(file).added_folders})
 
+    def distributions(self) -> list[str]:
+        self._reads.add((SEARCH_PATH, "", ""))
+        return self._distributions
+
+    @cached_property
+    def _distributions(self) -> list[str]:
+        from torchmp_lint.project.modules import distributions_among
+
+        return distributions_among(self.project.files)
+
     def may_bind(self, file: str, name: str) -> bool:
         self._reads.add((FILE, file, _BINDS + name) if self.plan else (SHAPE, file, ""))
         index = self.files.index(file)
@@ -285,7 +295,7 @@ class Database:
         if kind == CONFIG_FILES:
             return [*self._config_files]
         if kind == SEARCH_PATH:
-            return [*self._added_folders]
+            return [self._added_folders, self._distributions]
         if kind == NAMES:
             return [*self.plan, *sorted(self._lists)]
         if kind == LISTS:

@@ -7,6 +7,7 @@ import contextlib
 import posixpath
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,7 +16,7 @@ from torchmp_lint.finding import Finding, Location
 from torchmp_lint.fixes.document import Document
 from torchmp_lint.fixes.edits import Declined, Edit, in_order
 from torchmp_lint.knowledge import builtin_knowledge
-from torchmp_lint.project.modules import Modules
+from torchmp_lint.project.modules import Modules, distributions_among
 from torchmp_lint.source.errors import SourceError
 from torchmp_lint.syntax.index import FileIndex
 
@@ -32,9 +33,13 @@ class _Folders:
     """What the import resolver asks about a project."""
 
     def __init__(
-        self, root: Path, overlays: Iterable[Path], added_folders: Callable[[], Sequence[str]]
+        self,
+        root: Path,
+        overlays: Iterable[Path],
+        added_folders: Callable[[], Sequence[str]],
+        distributions: Callable[[], Sequence[str]],
     ) -> None:
-        self.added_folders = added_folders
+        self.added_folders, self.distributions = added_folders, distributions
         unsaved = (path.relative_to(root).as_posix() for path in overlays if path.is_relative_to(root))
         self._tree = Tree(root, dict.fromkeys(unsaved, ""))
         self._answers: dict[Hashable, Any] = {}
@@ -67,7 +72,8 @@ class Disk:
         self.searches: dict[str, list[Path]] = {}
         self._contents: dict[Path, bytes] = {}
         self._folders: list[str] | None = None
-        self._imports = Modules(root.name, builtin_knowledge(), _Folders(root, overlays, self._added_folders))
+        folders = _Folders(root, overlays, self._added_folders, cache(self._distributions))
+        self._imports = Modules(root.name, builtin_knowledge(), folders)
 
     def document(self, path: Path) -> Document:
         if path not in self.documents:
@@ -95,6 +101,10 @@ class Disk:
                 with contextlib.suppress(SourceError):
                     self._folders += self.document(path).index.added_folders
         return self._folders
+
+    def _distributions(self) -> list[str]:
+        inside = (path for path in self._files() if path.is_relative_to(self.root))
+        return distributions_among(path.relative_to(self.root).as_posix() for path in inside)
 
     def _searched(self, path: Path) -> bytes:
         try:

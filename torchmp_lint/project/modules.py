@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from torchmp_lint.knowledge import Knowledge
@@ -30,8 +30,16 @@ class Files(Protocol):
     def added_folders(self) -> Sequence[str]:
         """Those that any of the project's files puts on `sys.path`."""
 
+    def distributions(self) -> Sequence[str]:
+        """What `distributions_among` gives for the project's files."""
+
     def memoised(self, ask: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """`ask(*arguments)`, worked out once."""
+
+
+def distributions_among(files: Iterable[str]) -> list[str]:
+    """The inner folders that have a `setup.py`, and so are installed before the project is run."""
+    return sorted(posixpath.dirname(file) for file in files if file.endswith("/setup.py"))
 
 
 def target_of(file: str) -> Target:
@@ -134,6 +142,15 @@ class Modules:
             if top == self._root_name and not is_library:
                 # It is run from the folder above, as a package without an `__init__.py`.
                 yield from filter(None, [self.at(relative.partition("/")[2])])
+            if not is_library:
+                yield from self._installed(top, relative)
+
+    def _installed(self, top: str, relative: str) -> Iterator[Target]:
+        """A module in a package that just one of the project's distributions has."""
+        bases = [base for folder in self._files.distributions() for base in (folder, f"{folder}/src")]
+        having = [base for base in bases if self.is_package(f"{base}/{top}") and not self.is_package(base)]
+        if len(having) == 1 and (target := self.at(f"{having[0]}/{relative}")):
+            yield target
 
     def _is_in_a_package(self, target: Target, dotted: str) -> bool:
         return self.is_package(target.stem.removesuffix(dotted.replace(".", "/")).rstrip("/"))

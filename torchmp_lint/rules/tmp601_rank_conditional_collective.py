@@ -42,7 +42,18 @@ PROFILE = Profile(may_print_nothing=True, hang_order=2, hangs_in="torch/distribu
 
 def check(program: Program) -> Iterator[Hazard]:
     collectives = [event for event in program.events(Collective) if event.ranks]
-    for collective in collectives:
+    missed = {each: _missed(program, each, collectives) for each in program.events(Departure)}
+    answers = {each: _answers(each, missed[each], collectives) for each in missed}
+    yield from _on_some_ranks(program, collectives, {call for calls in answers.values() for call in calls})
+    for departure in missed:
+        if missed[departure] and not answers[departure]:
+            yield from _left_waiting(program, departure, missed[departure], collectives)
+
+
+def _on_some_ranks(
+    program: Program, collectives: list[Collective], matched: set[Collective]
+) -> Iterator[Hazard]:
+    for collective in (each for each in collectives if each not in matched):
         if collective.ranks == ALL_RANKS or program.may_hide(Effect.COLLECTIVE, collective.process):
             continue
         others = _possible_matches(collective, collectives)
@@ -66,29 +77,45 @@ def check(program: Program) -> Iterator[Hazard]:
             yield Hazard(collective.site, message, outcome=outcome, severity="warning")
         else:
             yield Hazard(collective.site, message, outcome=_OUTCOME)
-    departures = program.events(Departure)
-    for departure in departures:
-        if any(
-            other.loop is departure.loop and other.stack == departure.stack and other.ranks != departure.ranks
-            for other in departures
-        ):
-            continue
-        missed = [
-            c
-            for c in collectives
-            if c.ranks == ALL_RANKS and c.process is departure.process and _skips(departure, c)
-        ]
-        missed = [each for each in missed if not program.is_beside(departure, each)]
-        if missed and not _only_comes_later(departure, missed, collectives):
-            is_failure = _reports_failure(departure)
-            yield Hazard(
-                departure.site,
-                f"this `{departure.kind}` happens {_where(departure.ranks)}, and the other ranks go "
-                f"on to wait in {spelled(missed[0])}",
-                [Note(missed[0].site, "they wait here", "boundary")],
-                outcome="would strand the other ranks if this failure occurred" if is_failure else _OUTCOME,
-                severity="warning" if is_failure else "error",
-            )
+
+
+def _left_waiting(
+    program: Program, departure: Departure, missed: list[Collective], collectives: list[Collective]
+) -> Iterator[Hazard]:
+    others_leave_too = any(
+        other.loop is departure.loop and other.stack == departure.stack and other.ranks != departure.ranks
+        for other in program.events(Departure)
+    )
+    if not (others_leave_too or _only_comes_later(departure, missed, collectives)):
+        is_failure = _reports_failure(departure)
+        yield Hazard(
+            departure.site,
+            f"this `{departure.kind}` happens {_where(departure.ranks)}, and the other ranks go "
+            f"on to wait in {spelled(missed[0])}",
+            [Note(missed[0].site, "they wait here", "boundary")],
+            outcome="would strand the other ranks if this failure occurred" if is_failure else _OUTCOME,
+            severity="warning" if is_failure else "error",
+        )
+
+
+def _missed(program: Program, departure: Departure, collectives: list[Collective]) -> list[Collective]:
+    shared = (each for each in collectives if each.ranks == ALL_RANKS and each.process is departure.process)
+    return [each for each in shared if _skips(departure, each) and not program.is_beside(departure, each)]
+
+
+def _answers(
+    departure: Departure, missed: list[Collective], collectives: list[Collective]
+) -> list[Collective]:
+    """The calls with which ranks that leave have just matched all those that they then miss, if they have."""
+    if not missed:
+        return []
+    earlier = [c for c in collectives if c.process is departure.process and c.order < departure.order]
+    last = earlier[-len(missed) :]
+    is_theirs = all(
+        each.ranks == departure.ranks and any(link is departure.context.caller for link in each.stack)
+        for each in last
+    )
+    return last if is_theirs and [c.operation for c in last] == [c.operation for c in missed] else []
 
 
 def _only_comes_later(departure: Departure, missed: list[Collective], collectives: list[Collective]) -> bool:

@@ -6,6 +6,7 @@ import json
 
 YAML, JSON, TOML = (".yaml", ".yml"), (".json",), (".toml",)
 CONFIG_SUFFIXES = YAML + JSON + TOML
+CONFIG_FOLDERS = ("conf", "config", "configs", "cfg", "cfgs", "options")
 MAX_CONFIG_SIZE = 512 * 1024
 """A larger file is data, and is not opened."""
 

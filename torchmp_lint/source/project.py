@@ -9,12 +9,10 @@ from pathlib import Path
 
 from torchmp_lint.finding import FileProblem
 from torchmp_lint.settings import Settings, SettingsError
-from torchmp_lint.source.config_file import is_config_name
+from torchmp_lint.source.config_file import CONFIG_FOLDERS, is_config_name
 from torchmp_lint.source.patterns import PathPatterns
 from torchmp_lint.source.spelling import Speller
 from torchmp_lint.source.walk import PROJECT_MARKERS, SKIPPED_FOLDERS, Walk
-
-_CONFIG_FOLDERS = ("conf", "config", "configs", "cfg", "cfgs", "options")
 
 
 @dataclass
@@ -131,7 +129,7 @@ class _Finder:
         if "" not in request.trees:
             # Only some files of an unmarked folder were named, and their configs lie beside them.
             beside = Walk(root, settings.exclude or ())
-            for folder in _CONFIG_FOLDERS:
+            for folder in CONFIG_FOLDERS:
                 if os.path.isdir(f"{root}/{folder}"):
                     beside.add(folder)
             configs |= beside.configs | beside.files
@@ -207,7 +205,7 @@ def _loose_root(folder: str) -> tuple[str, str | None]:
 
 def _above_config_folder(folder: str) -> str:
     """Where the scripts are that a config in an unmarked folder belongs to."""
-    inside = (each for each in (Path(folder), *Path(folder).parents) if each.name in _CONFIG_FOLDERS)
+    inside = (each for each in (Path(folder), *Path(folder).parents) if each.name in CONFIG_FOLDERS)
     above = next((each.parent.as_posix() for each in inside), folder)
     return folder if _is_too_wide(above) else above
 

@@ -94,6 +94,8 @@ class Notes:
     """Whether its parameters are spread over the ranks, so that every pass gathers them."""
     memos: frozenset[str] = frozenset()
     """The plain containers in which `forward` keeps tensors, which all its replicas share."""
+    inputs: frozenset[str] = frozenset()
+    """The attributes in which a method keeps a batch that it was handed."""
     set_in_passes: frozenset[str] = frozenset()
     """The attributes in which `forward` keeps code, which is therefore bound to the replica."""
     stored_code: frozenset[str] = frozenset()

@@ -101,7 +101,11 @@ def assign(m: Machine, target: ir.Expr, value: Value, source: Site) -> None:
 
 
 def _unpack(m: Machine, targets: tuple[ir.Expr, ...], value: Value, source: Site) -> None:
-    alternatives = [m.iterate(option, source) for option in options(value) if option != NONE]
+    given = [option for option in options(value) if option != NONE]
+    if any(isinstance(option, Sequence) for option in given):
+        # Where a function returns a pair of loaders or else one, a caller that unpacks gets the pair.
+        given = [option for option in given if not instances(option, "loader")]
+    alternatives = [m.iterate(option, source) for option in given]
     has_star = any(isinstance(target, ir.Starred) for target in targets)
     fitting = [items for items in alternatives if has_star or not items.exact or items.count == len(targets)]
     flags.note_unpacking(m, targets, fitting)

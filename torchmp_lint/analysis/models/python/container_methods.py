@@ -70,6 +70,8 @@ def call(m: Machine, receiver: Value, call: Call) -> Value:
         return m.new_sequence(call.site, Items(tuple(by_name.subclasses(m, receiver))))
     if isinstance(whole := constant(receiver), str) and (found := _of_known_text(m, whole, call)):
         return found
+    if isinstance(receiver, Text) and (found := _split_off_last_name(m, receiver, call)):
+        return found
     return _of_text(receiver, call) if isinstance(receiver, (Const, Text)) else UNKNOWN
 
 
@@ -93,6 +95,23 @@ def _of_known_text(m: Machine, whole: str, call: Call) -> Value | None:
             return concatenate([Const(result)])
         return m.new_sequence(call.site, Items(tuple(map(Const, result))), type(result).__name__)
     return None
+
+
+def _split_off_last_name(m: Machine, dotted: Text, call: Call) -> Value | None:
+    """For `f"data.{name}".rsplit(".", 1)`. The unknown part counts as one name, unless a dot follows it."""
+    if (call.name, *map(constant, call.args)) not in (("rsplit", ".", 1), ("rpartition", ".")):
+        return None
+    head: Value
+    tail: Value
+    if "." in dotted.suffix:
+        end, _, last = dotted.suffix.rpartition(".")
+        head, tail = replace(dotted, suffix=end), Const(last)
+    else:
+        package, _, start = dotted.prefix.rpartition(".")
+        if not package.replace(".", "").isidentifier():
+            return None
+        head, tail = Const(package), replace(dotted, prefix=start)
+    return m.new_tuple(call.site, head, *[Const(".")] * (call.name == "rpartition"), tail)
 
 
 def _filled_in(template: str, call: Call) -> list[Value]:

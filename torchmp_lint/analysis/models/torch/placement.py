@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchmp_lint.analysis.core import containers, hooks
+from torchmp_lint.analysis.core import containers, hooks, surroundings
 from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.values import (
     BUFFER,
     DEVICE,
@@ -29,6 +30,7 @@ from torchmp_lint.analysis.models.torch import code_shapes, cuda, replicas
 from torchmp_lint.analysis.models.torch.overrides import MOVERS
 from torchmp_lint.analysis.models.torch.tensor_math import is_left_behind
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax import ir
 
 
 @hooks.stored_in_module.model
@@ -63,7 +65,24 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
         # It stays a plain attribute, because replicas are made without calling the override.
         return replace(value, stray=earlier.stray)
     is_made_here = m.frame.receiver is slot.owner and value.origin[:2] == slot.target[:2]
-    return replace(value, stray=slot if notes.constructing or is_made_here else None)
+    is_its_own = notes.constructing or (is_made_here and not _keeps_an_input(m, slot))
+    return replace(value, stray=slot if is_its_own else None)
+
+
+def _keeps_an_input(m: Machine, slot: Slot) -> bool:
+    """As `set_input` does with `self.image = batch["image"].to(device)`, and what later rescales that."""
+    function, written = m.frame.function, list(walk(surroundings.node_at(m, slot.source)))
+    given = {parameter.name for parameter in function.node.parameters[1:]} if function else set()
+    moved = (node.base for node in written if isinstance(node, ir.Attribute) and node.name in MOVERS)
+    if any(_variable_behind(each) in given for each in moved):
+        slot.owner.notes.inputs |= {slot.name}
+    return slot.name in slot.owner.notes.inputs
+
+
+def _variable_behind(node: ir.Expr) -> str:
+    while isinstance(node, (ir.Attribute, ir.Subscript, ir.Call)):
+        node = node.callee if isinstance(node, ir.Call) else node.base
+    return node.name if isinstance(node, ir.Name) else ""
 
 
 def _register(kept: Instance) -> None:
