@@ -65,6 +65,7 @@ _MATTERS = int(LEADING | CAUSES | Effect.MAKES_MODULE)
 _ON_IMPORT = int(LEADING | CAUSES | Effect.REGISTERS | Effect.MAKES_TENSOR | Effect.MAKES_MODULE)
 _COLLECTIVE_BY_RANK = int(Effect.COLLECTIVE | Effect.RANK)
 _TRAINS = int(Effect.TRAINS)
+_FINDS_A_DATASET = int(Effect.MAKES_DATASET | Effect.PICKS_BY_NAME)
 _CUDA_DATASET = int(Effect.MAKES_DATASET | Effect.CUDA)
 _LOOSE_MODULE = int(Effect.MAKES_MODULE | Effect.KEEPS_LOOSE)
 _HELD_BY_A_DATASET = int(Effect.MAKES_UNPICKLABLE | Effect.CUDA | Effect.SETS_UP)
@@ -117,7 +118,8 @@ class Budgeted(Policy):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
             return None
         if not work.allowance:
-            return work.spent + (_ALLOWANCE if work.spent <= work.budget else _LATE_ALLOWANCE)
+            is_in_time = work.spent <= work.budget or _may_feed_a_loader(m, own, call)
+            return work.spent + (_ALLOWANCE if is_in_time else _LATE_ALLOWANCE)
         if work.spent < work.allowance + (_GRACE if effects & CAUSES else 0):
             return work.allowance
         self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
@@ -193,6 +195,13 @@ class Budgeted(Policy):
         if m.work.total <= _LARGE_RUN:
             return Detail.ALL
         return Detail.NO_PASSES if sends_modules else Detail.NO_MODELS
+
+
+def _may_feed_a_loader(m: Machine, effects: int, call: Call) -> bool:
+    """Whether a function that builds a loader makes this call for its dataset, for the first time."""
+    caller = m.frame.function
+    is_for_a_loader = caller is not None and m.policy.effects_of(m, caller) & Effect.LOADS
+    return bool(effects & _FINDS_A_DATASET and is_for_a_loader) and m.first_time("feeds", call.site)
 
 
 def _is_a_new_step(m: Machine, call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""Ignite's `Engine`, which iterates a loader and calls the project's step and its handlers."""
+"""Ignite's `Engine`, which iterates a loader and calls a step and its handlers, and its `Parallel`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import partial
 from torchmp_lint.analysis.core import containers, surroundings
 from torchmp_lint.analysis.core.events import Iteration
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.ranks import RANK
 from torchmp_lint.analysis.core.registry import initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import (
     EMPTY,
@@ -96,3 +97,19 @@ def _run(m: Machine, engine: Instance, call: Call) -> Value:
         for loader in loaders.held_in(data):
             m.emit(Iteration(call.site, loader, None, True))
     return UNKNOWN
+
+
+@initialiser("ignite_parallel")
+def _set_ranks_up(m: Machine, parallel: Instance, call: Call) -> None:
+    """Whether it starts ranks, joins a launcher's or runs alone is up to its settings, and is left open."""
+
+
+@method("ignite_parallel", "__enter__")
+def _enter(m: Machine, parallel: Instance, call: Call) -> Value:
+    return parallel
+
+
+@method("ignite_parallel", "run")
+def _run_as_rank(m: Machine, parallel: Instance, call: Call) -> Value:
+    m.call(call.first, call.with_args(RANK, *call.args[1:]))
+    return NONE
