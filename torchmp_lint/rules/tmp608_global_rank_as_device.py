@@ -17,7 +17,7 @@ from torchmp_lint.analysis.core.rank_events import Joining, RankAsDevice, Sign
 from torchmp_lint.analysis.core.values import BY_RANK, GLOBAL_RANK, PerRank, Unknown, options
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
-from torchmp_lint.rules.guards import checks_before, guards_of
+from torchmp_lint.rules.guards import Guard, checks_before, guards_of
 from torchmp_lint.rules.hazard import Hazard
 from torchmp_lint.rules.ranks import joining_notes
 
@@ -44,7 +44,7 @@ def check(program: Program) -> Iterator[Hazard]:
                 for each in (*guards_of(program, use), *checks_before(program, use))
                 if each.decision.process is process
             )
-            if any(guard.mentions("about_machines") for guard in guards):
+            if any(map(_may_mean_one_machine, guards)):
                 continue
             is_shown = use.has_machines or bool(process.start)
             yield Hazard(
@@ -58,3 +58,9 @@ def check(program: Program) -> Iterator[Hazard]:
                 error="RuntimeError: CUDA error: invalid device ordinal",
             )
             break  # the others have the same cause
+
+
+def _may_mean_one_machine(guard: Guard) -> bool:
+    """A test that only finds several ranks, or a local rank from a launcher, holds on every machine."""
+    is_launched = guard.side is not None and guard.decision.reading.outcome_unlaunched == (guard.side != 0)
+    return guard.mentions("about_machines") and not (is_launched or guard.means_ranks)

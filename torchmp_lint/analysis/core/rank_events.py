@@ -36,6 +36,8 @@ class Reading(NamedTuple):
     rank_compared: int | None = None
     """-1 or 0, if it asks whether a variable that holds the rank is that number, or is not."""
     is_equality: bool = False
+    outcome_unlaunched: bool | None = None
+    """How it comes out for the rank -1, which a program has that no launcher has started."""
     is_settled: bool = False
     """Whether an earlier test of the same options has decided it."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -63,9 +63,10 @@ def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
         and not _is_of_progress(test),
         _means_ranks(test),
         is_periodic,
-        _outcome_alone(test),
+        _outcome(test, _outcome_alone),
         _rank_compared(test, condition),
         isinstance(test, ir.Compare) and test.operator == "==",
+        outcome_unlaunched=_outcome(test, _outcome_unlaunched),
     )
 
 
@@ -179,16 +180,32 @@ def _means_ranks(test: ir.Expr) -> bool | None:
     return suggests("has_ranks", _last_name(test)) or None
 
 
-def _outcome_alone(test: ir.Expr) -> bool | None:
-    """True for `world_size == 1 or rank == 0`."""
+def _outcome(test: ir.Expr, of_part: Callable[[ir.Expr], bool | None]) -> bool | None:
+    """How a test comes out, as far as the known outcomes of its parts decide that."""
     if isinstance(test, ir.Not):
-        inner = _outcome_alone(test.operand)
+        inner = _outcome(test.operand, of_part)
         return None if inner is None else not inner
     if isinstance(test, ir.Logic):
-        outcomes, deciding = set(map(_outcome_alone, test.operands)), test.operator == "or"
+        outcomes, deciding = {_outcome(each, of_part) for each in test.operands}, test.operator == "or"
         return deciding if deciding in outcomes else None if None in outcomes else not deciding
+    return of_part(test)
+
+
+def _outcome_alone(test: ir.Expr) -> bool | None:
     means_ranks = _means_ranks(test)
     return None if means_ranks is None else not means_ranks
+
+
+def _outcome_unlaunched(test: ir.Expr) -> bool | None:
+    if not (isinstance(test, ir.Compare) and suggests("rank", _last_name(test.left))):
+        return None
+    if test.right == ir.Literal(0):
+        return {"<": True, ">=": False}.get(test.operator)
+    return (
+        {"==": True, "!=": False, ">": False}.get(test.operator)
+        if ir.Literal(-1) in walk(test.right)
+        else None
+    )
 
 
 def _last_name(node: ir.Expr) -> str:

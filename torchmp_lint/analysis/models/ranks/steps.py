@@ -55,8 +55,7 @@ def note_parts(m: Machine, wrapper: Instance) -> None:
     lost = [each for each in options(wrapper.cell["module"]) if _is_a_lost_model(each)]
     parts = [part for part in tree(wrapper) if part is not wrapper and has_parameters(part)]
     ledger(m).parts.update((id(part), (part, wrapper)) for part in (*lost, *parts))
-    if lost or parts or isinstance(wrapper.cell["module"], Unknown):
-        ledger(m).wrappers.add(wrapper)
+    ledger(m).wrappers.add(wrapper)
 
 
 def _is_a_lost_model(value: Value) -> bool:
