@@ -107,6 +107,15 @@ def test_ignored_configs_are_read_if_they_lie_in_a_config_folder(project):
     assert sorted(find_projects(["."], lambda root: Settings())[0].configs) == kept
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no permission to execute")
+def test_a_python_script_without_a_suffix_is_found(project):
+    python, shell = "#!/usr/bin/env python3\n", "#!/bin/sh\npython a.py\n"
+    project({"bin/train": python, "bin/launch": shell, "bin/template": python, "LICENSE": ""})
+    for name in ("bin/train", "bin/launch", "LICENSE"):
+        os.chmod(name, 0o755)
+    assert found(".") == {".": (["bin/train"], ["bin/train"])}
+
+
 def test_what_is_named_is_checked_unless_exclusion_is_forced(project):
     project(
         empty("a.py", "old/b.py", "old/lib/pyproject.toml", "old/lib/c.py", "tmp/d.py")

@@ -143,13 +143,15 @@ def _call_method(m: Machine, cls: Class, instance: Value, method: str) -> None:
 
 
 def _call_hooks(m: Machine, owner: Value) -> None:
-    """Once an object keeps a wrapped model, call the methods that use it, as its unknown base would."""
-    if not (isinstance(owner, Instance) and owner.cls and owner.cls.has_unknown_base):
+    """Once an object keeps a wrapped model, call the methods that use it, as its base would."""
+    if not (isinstance(owner, Instance) and owner.cls):
         return
     wrapped = {name for name, value in owner.cell.items() if instances(value, *WRAPPERS)}
     for name, value in list(owner.cls.cell.items()) if wrapped else ():
         method = names.settle(value)
         if not isinstance(method, Function) or method.name.startswith("_"):
+            continue
+        if not (owner.cls.has_unknown_base or any(name in base.cell for base in owner.cls.order[1:])):
             continue
         read = {node.name for node in walk(method.node.body) if isinstance(node, ir.Attribute)}
         if read & wrapped and method.site.definition not in m.log.executed:

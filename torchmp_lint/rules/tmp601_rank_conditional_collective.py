@@ -1,7 +1,8 @@
 """A collective operation runs on some ranks only.
 
 `barrier`, `all_reduce`, `broadcast` and a pass through a `DistributedDataParallel` model wait for every
-rank. If only rank 0 makes the call, or only rank 0 leaves the loop, the others wait until the time-out.
+rank. If only rank 0 makes the call, or only rank 0 leaves the loop, the others wait until the time-out. An
+early stop does that when rank 0 alone keeps the count of epochs without progress.
 
 The same goes for `new_group`, FSDP's passes and `state_dict`, distributed checkpoints, and the calls of
 Lightning, Fabric, accelerate, the transformers `Trainer`, OpenMMLab, detectron2, DeepSpeed, Horovod, Ignite

@@ -22,6 +22,7 @@ SKIPPED_FOLDERS = frozenset(
     dist-packages node_modules site-packages venv
     """.split()  # noqa: SIM905
 )
+_LONGEST_SHEBANG = 256
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 
 
@@ -76,6 +77,9 @@ class Walk:
                         pending.append((f"{folder}{name}/", ignores))
                 elif name.endswith(SUFFIXES) and self._keeps(folder, name, False, ignores):
                     self._add_file(entry, self._relative(folder + name))
+                elif "." not in name and self._keeps(folder, name, False, ignores):
+                    if _is_a_python_script(entry):
+                        self._add_file(entry, self._relative(folder + name))
                 elif is_config_name(name) and name[0] != "." and self._keeps(folder, name, False, ignores):
                     self.configs.add(self._relative(folder + name))
 
@@ -122,6 +126,18 @@ class Walk:
 def _is_subpackage(folder: str, name: str) -> bool:
     """A pattern such as `data/` is meant for data, and may match a package that git still tracks."""
     return all(os.path.isfile(f"{each}__init__.py") for each in (folder, f"{folder}{name}/"))
+
+
+def _is_a_python_script(entry: os.DirEntry[str]) -> bool:
+    """Whether a file can be run, and its first line names Python."""
+    try:
+        if not (entry.is_file() and os.access(entry, os.X_OK)):
+            return False
+        with open(entry, "rb") as file:
+            first_line = file.readline(_LONGEST_SHEBANG)
+    except OSError:
+        return False
+    return first_line.startswith(b"#!") and b"python" in first_line
 
 
 def _leads_to_file_or_loop(link: os.DirEntry[str]) -> bool:

@@ -19,12 +19,12 @@ from torchmp_lint.analysis.core.values import (
     PRESENT,
     SMALL,
     Const,
+    Dictionary,
     Heap,
     Instance,
     Union,
     Unknown,
     Value,
-    instances,
     one_for_each,
     options,
     traits_of,
@@ -69,11 +69,17 @@ def _presence_by_rank(m: Machine, test: ir.Expr) -> Value | None:
         return inner and negate(inner)
     is_compared = isinstance(test, ir.Compare) and test.right == ir.Literal(None)
     value = peek(m, test.left if isinstance(test, ir.Compare) and is_compared else test)
-    built = [each for each in instances(value) if each.notes.built_on == FIRST_RANK]
+    built = [each for each in options(value) if _built_on(each) == FIRST_RANK]
     if not built or set(options(value)) != {*built, NONE}:
         return None
     asks_for_none = isinstance(test, ir.Compare) and test.operator in ("is", "==")
     return negate(IS_FIRST_RANK) if asks_for_none else IS_FIRST_RANK
+
+
+def _built_on(value: Value) -> int:
+    if isinstance(value, Instance):
+        return value.notes.built_on
+    return value.built_on if isinstance(value, Dictionary) else 0
 
 
 def _narrow(m: Machine, test: ir.Expr, outcome: bool) -> None:

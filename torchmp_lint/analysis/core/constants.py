@@ -180,13 +180,22 @@ def compare(left: Value, operator_: str, right: Value) -> Value:
         return negate(compare(left, NEGATIONS[operator_], right))
     if type(left) not in _SEVERAL and type(right) not in _SEVERAL:
         outcome = _compare(left, operator_, right)
-    elif split := across_ranks(lambda a, b: compare(a, operator_, b), left, right):
+    elif split := across_ranks(lambda a, b: _compare_on_one_rank(a, operator_, b), left, right):
         return split
     else:
         outcomes = {_compare(a, operator_, b) for a in options(left) for b in options(right)}
         outcome = outcomes.pop() if len(outcomes) == 1 else None
     # What a value is, and which keys it has, does not change with the data.
     return _undecided(left, right) if outcome is None and operator_ not in ("is", "in") else as_flag(outcome)
+
+
+def _compare_on_one_rank(left: Value, operator_: str, right: Value) -> Value:
+    """A count that only the other ranks keep never reaches the limit for an early stop."""
+    count, limit = (left, right) if operator_ in (">", ">=", "==") else (right, left)
+    is_a_limit = any(type(each) is Unknown and suggests("patience", each.hint) for each in options(limit))
+    if count == FALSE and is_a_limit and operator_ not in ("is", "in"):
+        return FALSE
+    return compare(left, operator_, right)
 
 
 def _compare(left: Value, operator_: str, right: Value) -> bool | None:

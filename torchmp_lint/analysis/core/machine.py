@@ -344,6 +344,7 @@ class Machine(ABC):
     def new_dictionary(self, site: Site, entries: Mapping[Any, Value]) -> Dictionary:
         dictionary = self.new(Dictionary, site)
         dictionary.cell.update(entries)
+        dictionary.built_on = self.ranks
         return dictionary
 
     def repeats_since(self, born: int) -> int | None:

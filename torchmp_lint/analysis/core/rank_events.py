@@ -219,4 +219,5 @@ class Sign(Enum):
     OWN_DEVICE = auto()  # or to one that may depend on the rank
     SETS_DEVICE = auto()  # from here on, a plain "cuda" may be the rank's own GPU
     RUNS_THE_SCRIPT_AGAIN = auto()  # Lightning starts the other ranks, and each does all that came before
+    RANK_MINUS_ONE = auto()  # that is the default for the rank, where no launcher gives one
     ONE_MACHINE = auto()  # the ranks meet at an address that only this machine has

@@ -54,7 +54,7 @@ def as_seen(m: Machine, value: Value) -> Value:
 
 
 def as_raised(m: Machine, old: Value | None, new: Value) -> Value:
-    """A flag that one rank raises, or works out, is still down on the other."""
+    """A flag that one rank raises or works out is still down on the other, and a count is still zero."""
     if old != FALSE or new == FALSE or m.ranks not in (FIRST_RANK, OTHER_RANK):
         return new
     if not all(each in (TRUE, FALSE) or isinstance(each, (Unknown, Tensor)) for each in options(new)):

@@ -422,6 +422,8 @@ class Container(Heap):
     """What must be true for it to be there at all, if that is only assumed."""
     may_go_by_rank = False
     """Whether some of its items were added under a test of the rank."""
+    built_on = 0
+    """For a dictionary, the ranks that have made it."""
     is_bounded = False
     """Whether it drops old items to make room for new ones."""
     order = 0

@@ -48,6 +48,13 @@ def variable(name: Value) -> Value:
     return _RANK_AS_TEXT if suggests("rank_variable", spelled) else Unknown(spelled.lower(), SMALL)
 
 
+def optional_variable(m: Machine, name: Value, default: Value | None, site: Site) -> Value:
+    found = variable(name)
+    if isinstance(found, PerRank) and constant(default) in (-1, "-1"):
+        m.signal(site, Sign.RANK_MINUS_ONE)
+    return found
+
+
 @hooks.set_environment_variable.model
 def set_variable(m: Machine, name: Value, value: Value, site: Site) -> None:
     if constant(name) == _ADDRESS and is_this_machine(value) and not _is_only_a_default(m, site):

@@ -161,7 +161,7 @@ def _sleep(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("environ_get")
 def _environ_get(m: Machine, fact: Fact, call: Call) -> Value:
-    return environment.variable(call.first)
+    return environment.optional_variable(m, call.first, call.get(1, "default"), call.site)
 
 
 @function("environ_set")

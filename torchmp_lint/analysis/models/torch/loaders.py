@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from torchmp_lint.analysis.core import containers, hooks, twins
 from torchmp_lint.analysis.core.constants import truth
@@ -55,6 +56,13 @@ from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
 _SENT_TO_WORKERS = ("dataset", "collate_fn", "worker_init_fn")
+_DEFAULTS = {
+    "num_workers": Const(0),
+    "multiprocessing_context": NONE,
+    "worker_init_fn": NONE,
+    "pin_memory": FALSE,
+    "persistent_workers": FALSE,
+}
 
 
 def worker_count(loader: Instance) -> int | None:
@@ -114,9 +122,13 @@ def _note_choice_of_workers(m: Machine, loader: Instance, written: ir.Expr | Non
     )
 
 
-@attribute("loader", "num_workers")
-def _workers_left_out(m: Machine, loader: Instance, site: Site) -> Value:
-    return Const(0) if loader.notes.ready else Unknown("num_workers")
+def _left_out(name: str, m: Machine, loader: Instance, site: Site) -> Value:
+    """Code that builds a loader like another one reads that one's options."""
+    return _DEFAULTS[name] if loader.notes.ready and not loader.notes.open else Unknown(name)
+
+
+for _option in _DEFAULTS:
+    attribute("loader", _option)(partial(_left_out, _option))
 
 
 @method("loader", "__len__")

@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     Dictionary,
     Heap,
     Instance,
+    Lazy,
     Scope,
     Union,
     Value,
@@ -80,10 +81,12 @@ def is_of_another_mode(m: Machine, site: Site, wrapper: Instance) -> bool:
 
 
 def _lets_a_bare_model_by(guard: Guard, choosing: list[Guard]) -> bool:
-    """`rank in [-1, 0]` holds without ranks too, and `len(gpus) > 0` where `len(gpus) > 1` does not."""
+    """`rank in [-1, 0]` and `use_cuda` hold without ranks too, and `len(gpus) > 0` where `> 1` does not."""
     test = guard.test
     if not isinstance(test, ir.Compare):
-        return False
+        asked = names_in(test)
+        is_for_ranks = any(suggests("has_ranks", name) for each in choosing for name in names_in(each.test))
+        return guard.outcome and is_for_ranks and len(asked) == 1 and suggests("uses_a_gpu", asked.pop())
     if test.operator == ("in" if guard.outcome else "not in"):
         return _ZERO in walk(test) and ir.Literal(-1) in walk(test)
     stricter = shape(test._replace(right=ir.Literal(1))), True
@@ -253,7 +256,8 @@ def _only_returns(choice: _Choice) -> bool:
 
 def _take(m: Machine, unwrapped: set[object], path: Path, is_wrapped: bool) -> Value | None:
     for holder in _holders(m):
-        for key, value in list(holder.cell.items()):
+        for key, stored in list(holder.cell.items()):
+            value = (stored.value or stored) if isinstance(stored, Lazy) else stored
             if not (wrappers := instances(value, *WRAPPERS)):
                 continue
             kept = [option for option in options(value) if (option in wrappers) == is_wrapped]
@@ -268,7 +272,7 @@ def _take(m: Machine, unwrapped: set[object], path: Path, is_wrapped: bool) -> V
 
 def _holders(m: Machine) -> Iterator[Heap]:
     """The variables in sight, and the objects and dictionaries within two steps of them."""
-    level: list[Heap] = [m.frame.module]
+    level: list[Heap] = [m.frame.module, *(each for each in m.frame.module.stars if isinstance(each, Scope))]
     scope: Scope | None = m.frame.scope
     while scope:
         level.append(scope)
