@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from torchmp_lint.analysis.core.containers import stored
@@ -65,7 +66,6 @@ _MATTERS = int(LEADING | CAUSES | Effect.MAKES_MODULE)
 _ON_IMPORT = int(LEADING | CAUSES | Effect.REGISTERS | Effect.MAKES_TENSOR | Effect.MAKES_MODULE)
 _COLLECTIVE_BY_RANK = int(Effect.COLLECTIVE | Effect.RANK)
 _TRAINS = int(Effect.TRAINS)
-_FINDS_A_DATASET = int(Effect.MAKES_DATASET | Effect.PICKS_BY_NAME)
 _CUDA_DATASET = int(Effect.MAKES_DATASET | Effect.CUDA)
 _LOOSE_MODULE = int(Effect.MAKES_MODULE | Effect.KEEPS_LOOSE)
 _HELD_BY_A_DATASET = int(Effect.MAKES_UNPICKLABLE | Effect.CUDA | Effect.SETS_UP)
@@ -114,12 +114,12 @@ class Budgeted(Policy):
         is_often = history.runs >= _RUNS * patience and not (work.is_registering and own & Effect.REGISTERS)
         if is_often and history.repeats == 0:
             is_often = not (_resolves_a_name(call) or _applies_a_section(call, own))
+        is_often = is_often and not _turns_to_a_registry(m, function, call)
         if is_often and (work.allowance or not (effects & DISTINCT or _builds_from_a_config(call))):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
             return None
         if not work.allowance:
-            is_in_time = work.spent <= work.budget or _may_feed_a_loader(m, own, call)
-            return work.spent + (_ALLOWANCE if is_in_time else _LATE_ALLOWANCE)
+            return work.spent + (_ALLOWANCE if work.spent <= work.budget else _LATE_ALLOWANCE)
         if work.spent < work.allowance + (_GRACE if effects & CAUSES else 0):
             return work.allowance
         self.skip(m, call.site, function.qualname, Reason.BUDGET, effects)
@@ -197,13 +197,6 @@ class Budgeted(Policy):
         return Detail.NO_PASSES if sends_modules else Detail.NO_MODELS
 
 
-def _may_feed_a_loader(m: Machine, effects: int, call: Call) -> bool:
-    """Whether a function that builds a loader makes this call for its dataset, for the first time."""
-    caller = m.frame.function
-    is_for_a_loader = caller is not None and m.policy.effects_of(m, caller) & Effect.LOADS
-    return bool(effects & _FINDS_A_DATASET and is_for_a_loader) and m.first_time("feeds", call.site)
-
-
 def _is_a_new_step(m: Machine, call: Call) -> bool:
     """Whether the program's own file makes this call, and has made none from that place before."""
     is_own = m.entry.is_program and call.site.file == m.entry.file and not m.work.allowance
@@ -275,6 +268,16 @@ def _holds_local_code(value: Value) -> bool:
 def _builds_from_a_config(call: Call) -> bool:
     """One such builder makes a program's models, its callbacks and then its datasets."""
     return any(map(names_a_class, call.values))
+
+
+def _turns_to_a_registry(m: Machine, function: Function, call: Call) -> bool:
+    """One builder serves all of a project's registries, and what it has built from one is no guide."""
+    inside = (held for each in call.values if isinstance(each, Instance) for held in each.cell.values())
+    tables = chain(call.values, inside)
+    registry = next((each for each in tables if isinstance(each, Container) and each.fill), None)
+    return registry is not None and any(
+        m.first_time("builds", function, registry, nth) for nth in range(_REPEATS)
+    )
 
 
 def _resolves_a_name(call: Call) -> bool:
