@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 Applicability = Literal["safe", "unsafe"]
 Severity = Literal["error", "warning"]
 Role = Literal["boundary", "cause", "step"]
+NAMED_BY_CONFIG = "this config names"
+"""How the message of a related place in a config starts."""
 
 
 class Environment(NamedTuple):

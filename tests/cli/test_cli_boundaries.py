@@ -99,3 +99,40 @@ def test_a_long_list_of_crossings_keeps_what_cannot_be_pickled(project, cli):
     assert "dataset.last: an open file" in tree
     assert "dataset.part39" not in tree
     assert "and 11 more" in tree
+
+
+def test_a_method_without_a_caller_does_not_undo_what_a_script_has_shown(project, cli):
+    feeding = "def feed(items):\n    return list(DataLoader(items, num_workers=2))\n"
+    project(
+        {
+            "tasks.py": f"from torch.utils.data import DataLoader\n{feeding}"
+            "def score(items):\n    feed(items)\n",
+            "train.py": "import tasks\nif __name__ == '__main__':\n    tasks.feed([1, 2])\n",
+        }
+    )
+    assert "\n1 boundary checked.\n" in cli().out
+    assert "lost track" not in cli("boundaries").out
+
+
+def test_a_named_config_shows_the_boundaries_of_its_readers(project, cli):
+    project(
+        {
+            "data.yaml": "kind: Items\n",
+            "data.py": "class Items:\n    def __getitem__(self, index):\n        return index\n",
+            "train.py": "import data, yaml\nfrom torch.utils.data import DataLoader\n"
+            "if __name__ == '__main__':\n"
+            "    kind = yaml.safe_load(open('data.yaml'))['kind']\n"
+            "    list(DataLoader(getattr(data, kind)(), num_workers=2))\n",
+        }
+    )
+    assert "\n1 boundary checked." in cli("data.yaml").out
+    assert "dataset: Items" in cli("boundaries", "data.yaml").out
+
+
+@pytest.mark.parametrize("mode", ["r", "rb", "ab", "r+b"])
+def test_the_predicted_error_names_the_class_that_open_gives(project, mode):
+    loading = f"list(DataLoader([open('a.py', '{mode}')], num_workers=2))"
+    project({"a.py": f"from torch.utils.data import DataLoader\nif __name__ == '__main__':\n    {loading}\n"})
+    (finding,) = (each for each in torchmp_lint.check(["."]).findings if each.code == "TMP204")
+    with open("a.py", mode) as file:
+        assert f"_io.{type(file).__name__}'" in finding.error

@@ -84,6 +84,25 @@ def test_each_method_is_run_and_a_failure_is_tied_to_its_finding(cli, project):
 
 
 @needs_torch
+def test_a_finding_that_did_not_occur_names_its_config(cli, project):
+    script = """\
+import json, sys
+from torch.utils.data import DataLoader
+class Plain(list):
+    pass
+class Lazy(list):
+    def __init__(self):
+        self.change = lambda item: item
+if __name__ == "__main__":
+    config = json.load(open(sys.argv[1] + "_config.json")) if sys.argv[2:] else json.load(open("lazy.json"))
+    list(DataLoader(globals()[config["kind"]](), num_workers=1))
+"""
+    project({"train.py": script, "lazy.json": '{"kind": "Lazy"}', "plain_config.json": '{"kind": "Plain"}'})
+    outcome = cli("verify", "--start-method", "spawn", "train.py", "--", "plain", "now")
+    assert "\n    under the config at lazy.json:1" in outcome.out
+
+
+@needs_torch
 def test_arguments_are_passed_and_findings_that_did_not_occur_are_listed(cli, project):
     project(LAUNCHER)
     outcome = cli("verify", "--start-method", "spawn", "train.py", "--show-output", "--", "--skip", "--all")

@@ -71,7 +71,7 @@ def verdicts(
 
 def in_the_code(files: Sequence[Path], findings: Sequence[Finding] | None, context: Context) -> str:
     if findings is None:
-        return "To find the line, run this command or `torchmp-lint` in the project's folder.\n"
+        return "To find the line, run `torchmp-lint` in the project, or explain the whole traceback there.\n"
     if not findings:
         names = ", ".join(map(context.path, files))
         return f"Checked {names}: no such finding. `torchmp-lint boundaries` shows what the analysis saw.\n"

@@ -19,7 +19,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.engine.results import Place, StoredBoundary
+from torchmp_lint.engine.results import NO_CALLER, Place, StoredBoundary
 from torchmp_lint.finding import Environment
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import BOUNDARY, Effect
@@ -125,7 +125,9 @@ def _collect(program: Program, defaults: list[str], seen: dict[Site, _Seen]) -> 
 
 
 def _skipped(skip: Skip) -> str:
-    subject = skip.subject if skip.reason is Reason.ENVIRONMENT else f"`{skip.subject}`"
+    if skip.reason is Reason.ENVIRONMENT:
+        return f"{skip.subject} was not run separately: {skip.reason.value}"
+    subject = skip.subject if " " in skip.subject else f"`{skip.subject}`"
     return f"{subject} was not followed: {skip.reason.value}"
 
 
@@ -144,7 +146,7 @@ def _why_lost(parcel: Parcel) -> str:
     is_given_transform = value.traits & FOREIGN and suggests("transform", route.rpartition(".")[2])
     is_wrapped_dataset = all(part.partition("[")[0] in ("dataset", "datasets") for part in route.split("."))
     if route in _CODE_ROUTES or is_given_transform or is_wrapped_dataset:
-        return f"{route} is unknown" + (": its caller is out of sight" if value.traits & FOREIGN else "")
+        return f"{route} is unknown" + (NO_CALLER if value.traits & FOREIGN else "")
     return ""
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 
 from torchmp_lint.engine.files import Files
-from torchmp_lint.engine.results import EntryResult, Place, Standing, StoredBoundary, locate
+from torchmp_lint.engine.results import NO_CALLER, EntryResult, Place, Standing, StoredBoundary, locate
 from torchmp_lint.finding import BoundaryReport, Crossing, EntryReport, Unfollowed
 
 
@@ -13,6 +13,12 @@ def _shown(
     standing: Standing, named: Collection[str]
 ) -> Iterator[tuple[str, EntryResult, list[StoredBoundary]]]:
     """The entries that no other speaks for, each with its boundaries that concern the named files."""
+    by_programs = {
+        tuple(each["place"][:3])
+        for _, entry in standing.entries
+        for each in (entry["boundaries"] if entry["kind"] in ("script", "command") else ())
+        if each["methods"]
+    }
     for file, entry in standing.entries:
         boundaries = [
             each
@@ -20,8 +26,17 @@ def _shown(
             if any(part in named for part in (file, each["place"][0], *each["homes"]))
         ]
         boundaries = [each for each in boundaries if not standing.is_followed_elsewhere(file, each)]
+        if entry["kind"] in ("function", "method"):
+            boundaries = [each for each in boundaries if not _only_lacks_a_caller(each, by_programs)]
         if (boundaries or (entry["skips"] and file in named)) and not standing.callers(file, entry):
             yield file, entry, boundaries
+
+
+def _only_lacks_a_caller(boundary: StoredBoundary, by_programs: Container[tuple[object, ...]]) -> bool:
+    """Whether all that was lost there is what the programs, which come there too, have supplied."""
+    reasons = [reason for reason, _ in boundary["lost"]]
+    is_supplied = bool(reasons) and all(reason.endswith(NO_CALLER) for reason in reasons)
+    return is_supplied and tuple(boundary["place"][:3]) in by_programs
 
 
 def coverage(files: Files, standing: Standing, named: Collection[str]) -> tuple[int, list[Unfollowed]]:

@@ -141,7 +141,8 @@ class Checker:
         reports: list[EntryReport] = []
         problems: list[FileProblem] = []
         for (database, named), results in zip(requests, _results(requests, None), strict=True):
-            found = entry_reports(database.files, Standing(database.plan, results), named)
+            shown = with_readers(database, named, results)
+            found = entry_reports(database.files, Standing(database.plan, results), shown)
             on_deep_stack(partial(reports.extend, found))
             problems += problems_in(database, results, named)
         return reports, _in_order(problems)
@@ -259,7 +260,7 @@ def _result(
         findings, others = (
             [each for each in some if each.severity == "error"] for some in (findings, others)
         )
-    checked, unfollowed = coverage(database.files, standing, named)
+    checked, unfollowed = coverage(database.files, standing, shown)
     return CheckResult(
         tuple(sorted(findings, key=_finding_order)),
         tuple(problems_in(database, results, shown)),

@@ -13,6 +13,7 @@ from torchmp_lint.syntax.places import CONFIG, NOWHERE, TOP_LEVEL, owner_of
 
 Place = list[Any]
 """A site's three fields, and perhaps its span within the chunk. Neither changes when other code moves."""
+NO_CALLER = ": its caller is out of sight"
 
 
 class StoredFinding(TypedDict):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -177,7 +178,8 @@ class Session:
             elif repair.risk and applicability == "safe":
                 refusals.append(repair.risk)
             elif closed := [edit.path for edit in repair.edits if edit.path not in self._editable]:
-                refusals.append(f"it would edit {closed[0].name}, which is not among the files to fix")
+                name = Path(os.path.relpath(closed[0], draft.disk.root)).as_posix()
+                refusals.append(f"it would edit {name}, which is not among the files to fix")
             else:
                 yield _Plan(target, repair, key)
         if target.origin and refusals:

@@ -229,7 +229,7 @@ class Reason(Enum):
     REPEAT = "it had been followed with the same arguments"
     RECURSION = "it calls itself"
     IMPORTS = "too many modules had been imported"
-    REGISTRATIONS = "too many definitions had been registered"
+    REGISTRATIONS = "too many definitions can be picked by name"
     GENERATIONS = "its processes are nested too deeply"
     SIZE = "it holds too many values"
     EARLIER_RUN = "a run in another environment had followed it"
