@@ -116,7 +116,8 @@ class _Interpolation:
             reference, _, after = rest.partition("}")
             found = self._resolved(reference, node, path)
             if not before and not after:
-                return found
+                # A device that several parts share is the one that users override.
+                return NOTHING if found.text == "cpu" else found
             if before.endswith(",") and after.startswith("}") and not found.text:
                 # A default that is not text stays a reference, for the resolver around it to follow.
                 text = f"{before}{_REFERENCE}{reference}{after}"

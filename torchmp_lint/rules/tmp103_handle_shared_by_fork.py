@@ -37,8 +37,14 @@ PROFILE = Profile(
 
 def check(program: Program) -> Iterator[Hazard]:
     uses = program.signals(Action.USE)
+    # What goes to a child with a task is pickled, and so is not the parent's own.
+    sent = {
+        (send.boundary.site, parcel.value) for send, parcel in program.pickled() if send.purpose == "task"
+    }
     for use in uses:
         handle, start = use.subject, use.process.start
+        if start and (start.boundary.site, handle) in sent:
+            continue
         if not (
             isinstance(handle, Instance) and handle.fact and start and _is_inherited(program, handle, start)
         ):

@@ -46,7 +46,9 @@ def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> 
                 return m.invoke(own, method, site, other)
     if operator == "+" and (isinstance(left, Sequence) or isinstance(right, Sequence)):
         kind = left.kind if isinstance(left, Sequence) else "list"
-        return m.new_sequence(site, containers.chained(m.iterate(left, site), m.iterate(right, site)), kind)
+        both = m.new_sequence(site, containers.chained(m.iterate(left, site), m.iterate(right, site)), kind)
+        both.order = containers.order_of(left) | containers.order_of(right)
+        return both
     if operator == "*" and isinstance(left, Sequence):
         items, times = m.iterate(left, site), integer(right)
         if any(map(has_tensor, items.values)):

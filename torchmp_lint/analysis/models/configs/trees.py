@@ -46,6 +46,8 @@ def _value(m: Machine, blend: Blend, key: str, site: Site) -> Value:
         config = m.new(Config, site)
         config.cell.update((name, _value(m, each, name, site)) for name, each in entries.items())
         config.names_a_class = bool(selector(node).text)
+        if config.names_a_class and (suggests("dataset", key) or suggests("dataset", selector(node).text)):
+            config.cell.update((name, Const("cpu")) for name, each in entries.items() if _is_always_cpu(each))
         found.append(config)
     if blend.items is not None:
         items = [_value(m, each, "", site) for each in blend.items]
@@ -60,6 +62,11 @@ def _value(m: Machine, blend: Blend, key: str, site: Site) -> Value:
         if node.text or not found
     ]
     return join_all([*(found or [Unknown(key)]), *[DELETED] * blend.may_be_missing])
+
+
+def _is_always_cpu(blend: Blend) -> bool:
+    """A dataset that is given the CPU by name is meant to stay there, unlike a model."""
+    return [node.text for node in blend.scalars] == ["cpu"] and not blend.may_be_missing
 
 
 def _worth_building(m: Machine, blend: Blend, site: Site) -> list[tuple[Node, dict[str, Blend]]]:

@@ -24,6 +24,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.frameworks import lightning_strategies as strategies
 from torchmp_lint.analysis.models.frameworks.trainer_hooks import hooks_with
+from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.analysis.models.torch.modules import keeping_unused
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.knowledge.effects import Effect
@@ -53,16 +54,21 @@ def _callback(m: Machine, callback: Instance, call: Call) -> None:
 
 
 def run_hooks(m: Machine, trainer: Instance, model: Value, site: Site, stage: str) -> None:
-    """Run those hooks of the model and the callbacks that may reach a collective, or save on every rank."""
+    """Run the hooks of the model and the callbacks that may wait, save on every rank or start a process."""
     listed = trainer.cell.get("callbacks", NONE)
     is_on_all = strategies.surely_has_ranks(trainer) and not is_filled_by_rank(listed)
-    wanted = _MAY_WAIT | Effect.TRAINS.value * is_on_all
+    wanted = _MAY_WAIT | Effect.STARTS.value | Effect.TRAINS.value * is_on_all
     others = _STAGE_WORDS.difference(_STAGES[stage])
 
     def of_this_stage(owner: Instance) -> list[str]:
         return [name for name in hooks_with(m, owner, wanted) if others.isdisjoint(name.split("_"))]
 
-    _call_hooks(m, trainer, model, site, of_this_stage)
+    def call_on_the_device() -> None:
+        if strategies.may_use_gpu(trainer):
+            cuda.start(m, trainer.site, "Lightning's `Trainer`")
+        _call_hooks(m, trainer, model, site, of_this_stage)
+
+    m.aside(call_on_the_device)
 
 
 def go_to_next_epoch(m: Machine, trainer: Instance, model: Value, used: list[Instance], site: Site) -> None:

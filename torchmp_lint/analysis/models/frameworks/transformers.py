@@ -26,7 +26,7 @@ from torchmp_lint.analysis.core.values import (
     integer,
 )
 from torchmp_lint.analysis.models.frameworks.trainer_hooks import hooks_with
-from torchmp_lint.analysis.models.torch import collectives, loaders, wrappers
+from torchmp_lint.analysis.models.torch import collectives, cuda, loaders, wrappers
 from torchmp_lint.analysis.models.torch.modules import hand_to_framework
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.syntax.places import Site
@@ -71,15 +71,21 @@ def is_launched(trainer: Instance) -> bool:
     return _may_set(trainer, (*FOR_RANKS, "ddp_find_unused_parameters"))
 
 
-def run_callbacks(m: Machine, trainer: Instance, site: Site) -> None:
-    """Every rank calls every hook. Only those that may save or wait for the others are run."""
+def run_callbacks(m: Machine, trainer: Instance, site: Site, effects: Effect) -> None:
+    """Every rank calls every hook. Only those that may have one of these effects are run."""
     given = trainer.cell.get("callbacks", NONE)
     if given == NONE or is_filled_by_rank(given):
         return
     for callback in instances(m.iterate(given, site).element):
-        for name in hooks_with(m, callback, int(Effect.TRAINS | Effect.COLLECTIVE)):
+        for name in hooks_with(m, callback, int(effects)):
             call = Call.from_outside(site, Unknown("args"), Unknown("state"), Unknown("control"))
             m.aside(partial(m.call_method, callback, name, call))
+
+
+def _start_processes_in_callbacks(m: Machine, trainer: Instance, site: Site) -> None:
+    if m.host.has_cuda and not _is_on_cpu(trainer):
+        cuda.start(m, trainer.site, "the trainer")
+    run_callbacks(m, trainer, site, Effect.STARTS)
 
 
 def _is_on_cpu(trainer: Instance) -> bool:
@@ -126,6 +132,8 @@ def _hugging_face_run(m: Machine, trainer: Instance, call: Call) -> Value:
         _take_model(m, trainer, is_known=is_known)
         if trainer.notes.ready:
             collectives.emit(m, call.site, f"the trainer's `{call.name}`")
+    if call.name == "train" and trainer.cell.get("callbacks", NONE) != NONE:
+        m.aside(partial(_start_processes_in_callbacks, m, trainer, call.site))
     if call.name == "train" and defines(trainer.cls, "get_train_dataloader"):
         loaders.consume(m, m.invoke(trainer, "get_train_dataloader", call.site), call.site)
         return UNKNOWN

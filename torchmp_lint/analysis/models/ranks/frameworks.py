@@ -31,6 +31,7 @@ from torchmp_lint.analysis.models.ranks.watching import GROUP, Proceed, is_rank,
 from torchmp_lint.analysis.models.torch import cuda
 from torchmp_lint.analysis.models.torch.modules import keeping_unused, tree
 from torchmp_lint.knowledge import Fact
+from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.syntax import ir
 
 
@@ -70,7 +71,7 @@ def _set_up(m: Machine, fabric: Value, call: Call, proceed: Proceed) -> Value:
 def _train(m: Machine, trainer: Value, call: Call, proceed: Proceed) -> Value:
     if isinstance(trainer, Instance) and trainer.notes.ready and transformers.is_launched(trainer):
         set_state(m, GROUP, TRUE)
-        transformers.run_callbacks(m, trainer, call.site)
+        transformers.run_callbacks(m, trainer, call.site, Effect.TRAINS | Effect.COLLECTIVE)
     return proceed()
 
 
