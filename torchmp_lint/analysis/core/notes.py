@@ -63,6 +63,8 @@ class Notes:
     ready = False
     is_guessed = False
     """Whether it stands for one that a library's unknown code is taken to build."""
+    shuffles_only_alone = False
+    """Whether a loader's `shuffle` is off in runs with several ranks."""
     chooses_workers = False
     """Whether the call that built it has a condition in its `num_workers`."""
     workers_go_by_name = False

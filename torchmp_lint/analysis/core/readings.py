@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.machine import Call, Machine
-from torchmp_lint.analysis.core.nodes import walk
+from torchmp_lint.analysis.core.nodes import once, targets_in, walk
 from torchmp_lint.analysis.core.rank_events import COLLATED, Reading
 from torchmp_lint.analysis.core.values import (
     AGREED,
@@ -229,12 +230,39 @@ def _absence(value: Value) -> int:
     return all_traits(sources) & LABELS
 
 
+def _only_value_of(m: Machine, name: str) -> ir.Expr | None:
+    """The test that a function's variable stands for, if nothing else is assigned to it."""
+    function = m.frame.function
+    return once(m.work, _named_tests, function.node.body).get(name) if function else None
+
+
+def _named_tests(body: object) -> dict[str, ir.Expr]:
+    counts = Counter(each.name for each in targets_in(body) if isinstance(each, ir.Name))
+    assignments = (node for node in walk(body) if isinstance(node, ir.Assign))
+    pairs = ((node.targets[0], node.value) for node in assignments)
+    single = {
+        name.name: value for name, value in pairs if isinstance(name, ir.Name) and counts[name.name] == 1
+    }
+    return {name: value for name, value in single.items() if _is_a_plain_test(value)}
+
+
+def _is_a_plain_test(value: ir.Expr) -> bool:
+    """It has no variable that stands for another test, so none can lead back to itself."""
+    if isinstance(value, ir.Logic):
+        return all(map(_is_a_plain_test, value.operands))
+    return isinstance(value, ir.Compare) or (
+        isinstance(value, ir.Call) and _last_name(value) in ("any", "all")
+    )
+
+
 def _emptiness(m: Machine, test: ir.Expr, series: ir.Expr | None = None) -> int:
     """The labels of a batch of which it is asked whether it is missing or empty.
 
     Any other question about its size has the same answer on every rank, as samplers even their shares out.
     Inside `any` or `all`, the question is asked of the items of `series`.
     """
+    if isinstance(test, ir.Name) and not series and (asked := _only_value_of(m, test.name)):
+        return _emptiness(m, asked)
     if isinstance(test, ir.Not):
         return _emptiness(m, test.operand, series)
     if isinstance(test, ir.Call) and _last_name(test) in ("any", "all") and test.args:

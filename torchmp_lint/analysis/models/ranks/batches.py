@@ -9,6 +9,7 @@ from torchmp_lint.analysis.core.events import Action, Event, Signal
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.marking import marked
 from torchmp_lint.analysis.core.rank_events import COLLATED, Batches, Order, Sign
+from torchmp_lint.analysis.core.readings import peek, read
 from torchmp_lint.analysis.core.values import (
     BY_RANK,
     FALSE,
@@ -48,6 +49,7 @@ from torchmp_lint.analysis.models.torch import datasets, loaders
 from torchmp_lint.analysis.models.torch.distributed import IN_ORDER, SELF_SEEDED, SHUFFLED
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.knowledge import suggests
+from torchmp_lint.syntax import ir
 
 _SEEDED = {library: Key(f"{library}'s generator is seeded") for library in ("torch", "numpy", "random")}
 _READ_DATA = ("resource", "loaded_data", "array", "load", "dataset", "iterator", "random_split", "rng")
@@ -131,9 +133,19 @@ def _is_seeded(m: Machine, library: str) -> bool | None:
 @watches("loader")
 def _build(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     loader = proceed()
+    written = dict(call.node.keywords).get("shuffle") if call.node else None
+    for each in instances(loader) if written and _is_off_for_ranks(m, written) else ():
+        each.notes.shuffles_only_alone = True
     m.signal(call.site, Sign.LOADER_BUILT, loader)
     note_work(m, call.site)
     return loader
+
+
+def _is_off_for_ranks(m: Machine, switch: ir.Expr) -> bool:
+    """As `sampler is None` and `not distributed` are."""
+    if isinstance(switch, ir.Compare) and (switch.operator, switch.right) == ("is", ir.Literal(None)):
+        return bool(instances(peek(m, switch.left), "distributed_sampler"))
+    return read(m, switch, UNKNOWN).means_ranks is False
 
 
 @watches("loader.__iter__")
@@ -175,7 +187,7 @@ def _order_of(m: Machine, loader: Instance, fetching: list[Event]) -> Order:
         if each.kind is Sign.DRAWS_APART and each.text
     }
     seeded = [_is_seeded(m, library) for library in drawn]
-    if SHUFFLED.hint in hints or loaders.may(loader, "shuffle"):
+    if SHUFFLED.hint in hints or (loaders.may(loader, "shuffle") and not loader.notes.shuffles_only_alone):
         generator = cell.get("generator", NONE)
         seeded.append(_is_seeded(m, "torch") if generator == NONE else bool(instances(generator, "rng")))
     if SELF_SEEDED.hint in hints:
