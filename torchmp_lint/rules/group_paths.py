@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchmp_lint.analysis.core.events import Process
+from torchmp_lint.analysis.core.events import Process, Signal
 from torchmp_lint.analysis.core.rank_events import (
     Joining,
     MissingGroup,
@@ -33,8 +33,15 @@ def may_join_unseen(program: Program, need: MissingGroup, joinings: dict[Joining
         each.order < need.order
         and each.process in _lineage(need.process)
         and (each.subject == TRUE or not has_its_own)
+        and not _is_for_ranks_only(program, each, need)
         for each in program.signals(Sign.MAY_JOIN)
     )
+
+
+def _is_for_ranks_only(program: Program, setting_up: Signal, need: MissingGroup) -> bool:
+    """As in `if world_size > 1: setup_dist()`, which a single process goes past on its way to the need."""
+    is_guarded = any(guard.means_ranks for guard in guards_of(program, need))
+    return not is_guarded and any(guard.means_ranks for guard in guards_of(program, setting_up))
 
 
 def _lineage(process: Process) -> Iterator[Process]:

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core.events import ALL_RANKS, OTHER_RANK, Collective, Event, Signal, Start
+from torchmp_lint.analysis.core.events import (
+    ALL_RANKS,
+    OTHER_RANK,
+    Collective,
+    Event,
+    Signal,
+    Start,
+)
 from torchmp_lint.analysis.core.rank_events import Decision, Joining, Load, Save, Sign, Use
 from torchmp_lint.analysis.core.values import (
     BY_RANK,
@@ -46,7 +53,9 @@ def is_reached_by_several(
     read = (name for guard in shared for name in guard.decision.reading.names)
     deciding = {name for name in read if not suggests("settings", name)}  # of `config["ddp"]`, only the key
     return not any(
-        _may_pick_ranks(program, guard, deciding) and not _comes_either_way(program, guard, event)
+        _may_pick_ranks(program, guard, deciding)
+        and not _comes_either_way(program, guard, event)
+        and not _holds_a_collective(program, guard)
         for guard in guards_of(program, event)
         if guard not in shared and guard.decision is not apart_from
     )
@@ -59,6 +68,20 @@ def _comes_either_way(program: Program, guard: Guard, event: Event) -> bool:
         return False
     orders = [each.order for each in program.twins_of(event) if each.ranks == event.ranks]
     return all(any(order in side for order in orders) for side in decision.sides)
+
+
+def _holds_a_collective(program: Program, guard: Guard) -> bool:
+    """In a program that works, all ranks take a way on which it calls a collective by name."""
+    decision = guard.decision
+    if guard.side is None or decision.kind != "test" or guard.means_one_process:
+        return False
+    way = decision.sides[guard.side]
+    waits = (each for each in program.during(way, Collective, decision.process) if each.name.isidentifier())
+    return any(
+        each.ranks == ALL_RANKS
+        and all(inner.means_ranks for inner in guards_of(program, each) if inner.decision.order in way)
+        for each in waits
+    )
 
 
 def _spawns_otherwise(program: Program, guard: Guard) -> bool:

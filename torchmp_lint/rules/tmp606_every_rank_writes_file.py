@@ -2,6 +2,7 @@
 
 Every rank runs the whole script, so each opens the file, empties it and writes its own copy. The writes
 interleave. What is left may fail to load, or load without an error and mix the values of several ranks.
+That goes for `torch.save`, safetensors' `save_file` and a scripted model's `save`.
 
 It is a warning inside `forward`, where a save is mostly a dump for debugging. It is not reported when a test
 of the rank, or a condition that may be one, guards the call; when the rank, the process id or a temporary

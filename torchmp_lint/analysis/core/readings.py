@@ -44,6 +44,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
 
+_AT_LEAST_ONE = ((">=", ir.Literal(1)), (">", ir.Literal(0)))
 _MEASURES = ("len", "numel", "nelement", "size", "shape")
 
 
@@ -193,6 +194,8 @@ def _outcome(test: ir.Expr, of_part: Callable[[ir.Expr], bool | None]) -> bool |
 
 
 def _outcome_alone(test: ir.Expr) -> bool | None:
+    if isinstance(test, ir.Compare) and (test.operator, test.right) in _AT_LEAST_ONE:
+        return suggests("rank_count", _last_name(test.left)) or None
     means_ranks = _means_ranks(test)
     return None if means_ranks is None else not means_ranks
 

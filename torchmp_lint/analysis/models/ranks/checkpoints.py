@@ -6,6 +6,7 @@ from torchmp_lint.analysis.core.constants import across_traits
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.marking import with_traits
 from torchmp_lint.analysis.core.rank_events import Load, Save, Sign, Use
+from torchmp_lint.analysis.core.readings import receiver_of
 from torchmp_lint.analysis.core.values import (
     BY_RANK,
     CPU,
@@ -15,6 +16,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     UNSEEN,
     Device,
+    External,
     Instance,
     Items,
     Tensor,
@@ -37,7 +39,7 @@ from torchmp_lint.analysis.models.ranks.watching import (
     name_of,
     watches,
 )
-from torchmp_lint.analysis.models.torch import cuda
+from torchmp_lint.analysis.models.torch import cuda, scripting
 from torchmp_lint.analysis.models.torch.modules import device_of
 from torchmp_lint.knowledge import suggests
 
@@ -74,7 +76,17 @@ def _saved_parts(saved: Value) -> list[Value]:
     return [each for each in parts if each not in replaced or held_traits(each) & KEPT_ON_CPU]
 
 
-@watches("torch.save")
+@watches("torch.jit.save .save")
+def _save_scripted(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
+    if isinstance(subject, External):
+        return _save(m, subject, call, proceed)
+    model = receiver_of(m, call)
+    if scripting.is_scripted(model):
+        return _save(m, subject, call.with_args(model, *call.args), proceed)
+    return proceed()
+
+
+@watches("save")
 def _save(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     parts = _saved_parts(call.first)
     devices = [each.device for each in parts if isinstance(each, Tensor)]
@@ -84,7 +96,7 @@ def _save(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
         set(devices) != {CPU} and any(isinstance(each, (Unknown, Tensor)) for each in parts)
     ):
         holds_cuda = None
-    target = call.get(1, "f") or UNKNOWN
+    target = call.get(1, "f") or call.keywords.get("filename", UNKNOWN)
     path = UNKNOWN if ledger(m).keeps_files_apart else _path(target)
     m.emit(Save(call.site, path, is_rank(m), holds_cuda, bool(instances(target))))
     ledger(m).saved.add(target)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 
+from torchmp_lint.analysis.core import surroundings
 from torchmp_lint.analysis.core.constants import per_rank, truth
 from torchmp_lint.analysis.core.definitions import find
 from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, Collective
@@ -96,6 +97,10 @@ def guess(m: Machine, receiver: Unknown, call: Call) -> Value | None:
     if suggests("is_first_rank", call.name) and not call.values:
         return IS_FIRST_RANK
     is_checkpoint = receiver.hint == DEEPSPEED_ENGINE.hint and call.name == "save_checkpoint"
+    if call.name == "save_checkpoint" and m.ranks != ALL_RANKS:
+        # Only Lightning's trainer has this name for its first rank.
+        tests = tuple(guard.test for guard in surroundings.guards_on(m, [call.site]))
+        is_checkpoint = is_checkpoint or "is_global_zero" in surroundings.names_in(tests)
     if is_checkpoint or suggests("collective_method", call.name):
         emit(m, call.site, call.name)
     return None

@@ -148,7 +148,7 @@ def _start_and_pass(m: Machine, module: Instance) -> None:
     for name in module.option("start_hooks") or ():
         if defines(module.cls, name):
             m.invoke(module, name, module.site)
-    for name in ("forward", "__call__", *(module.option("hooks") or ())):
+    for name in ("forward", "__call__", *(module.option("hooks") or ()), *_in_place_of_forward(module)):
         body = find(module.cls, name) if module.cls else None
         if body is None:
             continue
@@ -164,6 +164,13 @@ def _start_and_pass(m: Machine, module: Instance) -> None:
             call.extra = Unknown(traits=INPUT)
         with m.within(forward=Pass(module, m.store.tick(), is_assumed=True)):
             m.aside(partial(_make_pass, m, module, name, call))
+
+
+def _in_place_of_forward(module: Instance) -> list[str]:
+    """Some toolkits call a model's `calculate_loss` or `predict`, and it has no `forward`."""
+    if module.cls is None or defines(module.cls, "forward", "__call__") or module.option("hooks"):
+        return []
+    return [name for name in module.cls.cell if isinstance(name, str) and suggests("makes_a_pass", name)]
 
 
 def _assumed_input(parameter: ir.Parameter, body: Function) -> Value:

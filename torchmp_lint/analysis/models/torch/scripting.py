@@ -41,6 +41,10 @@ def _script(m: Machine, fact: Fact, call: Call) -> Value:
     return join_all(map(scripted, options(call.first)))
 
 
+def is_scripted(model: Value) -> bool:
+    return any(instances(each.cell.get(BAGGAGE, each), "scripted") for each in instances(model))
+
+
 @method("scripted", "eval train float half cpu")
 def _same(m: Machine, compiled: Instance, call: Call) -> Value:
     return compiled
