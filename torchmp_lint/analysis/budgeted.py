@@ -6,17 +6,19 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from torchmp_lint.analysis.core.constants import text_ends
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Reason
 from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.values import (
     Config,
+    Const,
     Container,
+    Dictionary,
     Function,
     Instance,
     Setting,
     Value,
-    constant,
     is_local,
     names_a_class,
     options,
@@ -25,7 +27,7 @@ from torchmp_lint.analysis.core.work import Detail, History
 from torchmp_lint.analysis.policy import CODE, DISTINCT, LOADER_RUNS, Policy, keeps_objects
 from torchmp_lint.knowledge.effects import BOUNDARY, CAUSES, LEADING, PROCESS_STATE, Effect
 from torchmp_lint.project.entries import Candidate
-from torchmp_lint.project.plan import DATASETS, MODELS, STREAMS
+from torchmp_lint.project.plan import DATASETS, MODELS, STREAMS, class_named
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.index import Feature
 from torchmp_lint.syntax.places import DefId, Site
@@ -114,7 +116,9 @@ class Budgeted(Policy):
         is_often = history.runs >= _RUNS * patience and not (work.is_registering and own & Effect.REGISTERS)
         if is_often and history.repeats == 0:
             is_often = not (_resolves_a_name(call) or _applies_a_section(call, own))
-        is_often = is_often and not _turns_to_a_registry(m, function, call)
+        is_often = is_often and not (
+            _turns_to_a_registry(m, function, call) or _names_a_class(m, function, call)
+        )
         if is_often and (work.allowance or not (effects & DISTINCT or _builds_from_a_config(call))):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
             return None
@@ -232,7 +236,7 @@ def _calls_hooks_by_name(function: Function, call: Call) -> bool:
 
     Its own effects then say nothing of what it leads to. Each hook is judged when it is called.
     """
-    is_named = len(call.args) > 1 and function.owner and isinstance(constant(call.args[1]), str)
+    is_named = len(call.args) > 1 and function.owner and any(text_ends(call.args[1]))
     return bool(is_named) and _looks_up_its_argument(function.node)
 
 
@@ -277,6 +281,16 @@ def _turns_to_a_registry(m: Machine, function: Function, call: Call) -> bool:
     registry = next((each for each in tables if isinstance(each, Container) and each.fill), None)
     return registry is not None and any(
         m.first_time("builds", function, registry, nth) for nth in range(_REPEATS)
+    )
+
+
+def _names_a_class(m: Machine, function: Function, call: Call) -> bool:
+    """Whether it gets a class's name from the code for the first time, as in `dict(type="SeedHook")`."""
+    inside = (value for each in call.values if type(each) is Dictionary for value in each.cell.values())
+    names = (each.value for each in chain(call.values, inside) if type(each) is Const)
+    return any(
+        isinstance(name, str) and m.code.listed(class_named(name)) and m.first_time("names", function, name)
+        for name in names
     )
 
 

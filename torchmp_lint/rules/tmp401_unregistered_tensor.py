@@ -128,7 +128,7 @@ def _judge(program: Program, mix: Mix) -> Iterator[Hazard]:
     # A parent's `.to()` calls a child's `_apply`, but not its `to` or `cuda`.
     # Whether a loop has replaced every item of a container cannot be told.
     is_on_cpu = tensor.device == CPU and not mix.tensor.device.may_be_cuda
-    is_passed_over = is_on_gpu and is_on_cpu and holder != "container"
+    is_passed_over = is_on_gpu and is_on_cpu and holder != "container" and owner.notes.is_moved_as_a_part
     is_moved = "_apply" in mix.movers or (mix.movers and not is_passed_over)
     if is_moved or holder == "memo":
         yield from under_data_parallel(program, mix, owner, hazard)

@@ -96,6 +96,8 @@ class Notes:
     """Whether its parameters are spread over the ranks, so that every pass gathers them."""
     memos: frozenset[str] = frozenset()
     """The plain containers in which `forward` keeps tensors, which all its replicas share."""
+    is_moved_as_a_part = False
+    """Whether a module around it is moved, which does not call its own `to` or `cuda`."""
     inputs: frozenset[str] = frozenset()
     """The attributes in which a method keeps a batch that it was handed."""
     set_in_passes: frozenset[str] = frozenset()

@@ -9,6 +9,7 @@ from torchmp_lint.analysis.core.constants import across_traits
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
 from torchmp_lint.analysis.core.marking import with_traits
+from torchmp_lint.analysis.core.process_state import GROUP_ENDED
 from torchmp_lint.analysis.core.rank_events import (
     GroupLeftToLauncher,
     Joining,
@@ -64,6 +65,8 @@ def _join(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     is_followed = rank is None or across_traits(rank) & BY_RANK
     has_others = bool(is_followed) and count != 1
     set_state(m, GROUP, TRUE if has_others else _ALONE)
+    if GROUP_ENDED in m.state.cell:
+        m.store.write(m.state, GROUP_ENDED, FALSE)
     if isinstance(rank, Unknown) and rank.traits & BY_RANK:
         ledger(m).rank = rank
         # However it was worked out, the variable holds the rank among all machines.
@@ -75,6 +78,14 @@ def _join(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     ledger(m).joined_at = m.store.tick()
     m.emit(Joining(call.site, rank, has_others))
     return proceed()
+
+
+@watches("torch.distributed.destroy_process_group")
+def _end(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
+    result = _ask_the_group(m, subject, call, proceed)
+    if is_world(arguments_of(m, subject, call)):
+        m.store.write(m.state, GROUP_ENDED, TRUE)
+    return result
 
 
 @guards.handler.model

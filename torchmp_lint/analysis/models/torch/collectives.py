@@ -10,6 +10,7 @@ from torchmp_lint.analysis.core.constants import per_rank, truth
 from torchmp_lint.analysis.core.definitions import find
 from torchmp_lint.analysis.core.events import ALL_RANKS, FIRST_RANK, Collective
 from torchmp_lint.analysis.core.machine import Call, Machine
+from torchmp_lint.analysis.core.process_state import GROUP_ENDED
 from torchmp_lint.analysis.core.ranks import IS_FIRST_RANK
 from torchmp_lint.analysis.core.registry import function
 from torchmp_lint.analysis.core.values import (
@@ -42,6 +43,8 @@ DEEPSPEED_ENGINE = Unknown("<deepspeed engine>")
 def emit(m: Machine, site: Site, name: str, operation: str = "") -> Collective:
     operation = "barrier" if suggests("barrier", name) else operation or name
     event = m.emit(Collective(site, name, operation))
+    if TRUE in options(m.state.cell.get(GROUP_ENDED, FALSE)):
+        event.ranks = 0  # a rank that has left its group waits for no other
     if m.ranks not in (0, ALL_RANKS):
         running = [each for each, count in m.work.active.items() if count]
         event.is_lazy = any(map(_is_lazy, running))

@@ -109,6 +109,7 @@ def hand_to_framework(models: Value, *, uses_gpu: bool) -> None:
         for part in tree(model) if model.is_module else ():
             part.notes.listed = True
             part.notes.reaches_gpu |= uses_gpu
+            part.notes.is_moved_as_a_part |= part is not model
 
 
 @initialiser("module data_module")
@@ -175,6 +176,7 @@ def _move(m: Machine, module: Instance, call: Call) -> Value:
         for part in tree(module):
             m.store.write(part, DEVICE, device)
             part.notes.reaches_gpu |= device.may_be_cuda or device == cuda.MPS
+            part.notes.is_moved_as_a_part |= part is not module
         if module.kind != "layer" or module.option("weights"):
             cuda.transfer(m, call.site, device, f"`.{call.name}()`", names_cuda=call.name == "cuda")
     return module

@@ -80,8 +80,24 @@ def note_missing(m: Machine, module: Instance, name: str, site: Site) -> None:
         any(_could_answer(option, name) for option in options(model))
         and _is_asked(m, name, site)
         and wrapped_paths.is_surely_wrapped(m, site, module)
+        and not _may_be_for_another_choice(m, module, site)
     ):
         m.emit(WrongSide(site, name, model, module))
+
+
+def _may_be_for_another_choice(m: Machine, wrapper: Instance, site: Site) -> bool:
+    """Under `if method == "mae":`, a wrapper that some other method's class has built is not meant."""
+    builders = {each.cls for other in m.passes.wrappers for each in instances(other.notes.built_by)}
+    own = next((each.cls for each in instances(wrapper.notes.built_by)), None)
+    if own is None or len(builders) < 2:
+        return False
+    tests = (guard.test for guard in surroundings.guards_on(m, [site]) if guard.outcome)
+    compared = (test.right for test in tests if isinstance(test, ir.Compare) and test.operator == "==")
+    picked = {
+        each.value.lower() for each in compared if isinstance(each, ir.Literal) and type(each.value) is str
+    }
+    classes = {each.cls.qualname.lower() for each in m.log.made if each.cls}
+    return not picked.isdisjoint(classes) and own.qualname.lower() not in picked
 
 
 @method(" ".join(WRAPPERS), "__getitem__")
