@@ -111,7 +111,8 @@ def _getattr(m: Machine, call: Call) -> Value:
         elif isinstance(owner, Instance) and _pattern(key) in owner.cell:
             found.append(m.attribute(owner, _pattern(key), call.site))
         elif not isinstance(name, str):
-            found += by_name.methods_that_fit(m, owner, key, call.site)
+            for each in options(owner):
+                found += by_name.methods_that_fit(m, each, key, call.site)
             others = owner.cell.get(OTHERS) if isinstance(owner, Instance) else None
             found.append(
                 others.element if isinstance(others, Items) else Unknown(traits=traits_of(owner) & INHERITED)
