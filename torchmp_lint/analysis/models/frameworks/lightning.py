@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     join_all,
 )
 from torchmp_lint.analysis.models.frameworks import lightning_strategies as strategies
+from torchmp_lint.analysis.models.frameworks.data_modules import has_hook
 from torchmp_lint.analysis.models.frameworks.lightning_hooks import TRAINER, go_to_next_epoch, run_hooks
 from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of
 from torchmp_lint.analysis.models.torch import cuda, loaders
@@ -54,7 +55,7 @@ def _lightning_run(m: Machine, trainer: Instance, call: Call) -> Value:
             # The data module goes before the model, and each may be one of several.
             for value in reversed(call.values):
                 candidates = instances(value, "module", "data_module")
-                if sources := [each for each in candidates if defines(each.cls, hook) or hook in each.cell]:
+                if sources := [each for each in candidates if has_hook(each, hook)]:
                     paths = [partial(_consume_hook, m, source, hook, site) for source in sources]
                     m.policy.each_alternative(m, paths, site)
                     break

@@ -112,7 +112,7 @@ def hand_to_framework(models: Value, *, uses_gpu: bool) -> None:
             part.notes.is_moved_as_a_part |= part is not model
 
 
-@initialiser("module data_module")
+@initialiser("module")
 def _module(m: Machine, module: Instance, call: Call) -> None:
     """`nn.Module.__init__` sets up nothing that the analysis keeps."""
 
