@@ -27,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
     Function,
     Instance,
     Method,
+    PerRank,
     Super,
     Tensor,
     Text,
@@ -123,7 +124,7 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
         if _is_inherited(receiver, name):
             return _allocate(m, cls, arguments.site)
     member = member_of(receiver)
-    if isinstance(receiver, (Tensor, Unknown, Const, Text, Container)) and not (
+    if isinstance(receiver, (Tensor, Unknown, Const, Text, Container, PerRank)) and not (
         member is not None and defines(member.cls, name)
     ):
         names.dereference(m, receiver, arguments.site)

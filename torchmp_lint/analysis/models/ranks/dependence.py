@@ -47,6 +47,9 @@ def _carry(m: Machine, subject: Value, call: Call, result: Value) -> Value:
         is_device = call.name == "format" and text_ends(subject)[0] == "cuda:{}"
         return with_traits(result, given | (traits_of(call.first) & GLOBAL_RANK if is_device else 0))
     name, kind = name_of(subject, call), kind_of(m, subject)
+    if not isinstance(subject, External) and hasattr(str, name) and not name.startswith("_"):
+        # As in `str(rank).zfill(4)`.
+        result = with_traits(result, traits_of(subject) & (BY_RANK | UNIQUE_TO_MAIN))
     if kind == "builtin" and name == "range" and len(call.args) > 1:
         # Each rank counts from a number of its own.
         return marked(m, result, BY_RANK, 0) if across_traits(call.first) & BY_RANK else result

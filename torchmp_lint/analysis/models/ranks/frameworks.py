@@ -114,5 +114,5 @@ def _try_step(m: Machine, model: Instance, call: Call, *, is_sure: bool) -> None
     if 0 < len(empty) < len(returns):
         m.emit(ManagedStep(call.site, frozenset(step.site._replace(at=each.at) for each in empty), is_sure))
         batch = Call.from_outside(call.site, Unknown("batch", OWN_DATA), NUMBER)
-        with keeping_unused([model]):
+        with keeping_unused([model]), m.policy.for_configured(m):
             m.aside(partial(m.call_method, model, "training_step", batch))
