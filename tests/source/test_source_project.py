@@ -104,7 +104,7 @@ def test_ignored_configs_are_read_if_they_lie_in_a_config_folder(project):
         empty(*kept, "logs/hparams.yaml", "logs/conf/old.yaml", "a.py")
         | {".gitignore": "*.yaml\nconfigs/\nlogs/"}
     )
-    assert sorted(find_projects(["."], lambda root: Settings())[0].configs) == kept
+    assert sorted(find_projects(["."], lambda root: Settings())[0].configs) == [*kept, "pyproject.toml"]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no permission to execute")
