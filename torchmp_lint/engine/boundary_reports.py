@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Iterable, Iterator
 
 from torchmp_lint.engine.files import Files
-from torchmp_lint.engine.results import NO_CALLER, EntryResult, Place, Standing, StoredBoundary, locate
+from torchmp_lint.engine.results import (
+    NO_CALLER,
+    EntryResult,
+    Place,
+    Standing,
+    StoredBoundary,
+    locate,
+    started_by,
+)
 from torchmp_lint.finding import BoundaryReport, Crossing, EntryReport, Unfollowed
 
 
@@ -13,12 +21,8 @@ def _shown(
     standing: Standing, named: Collection[str]
 ) -> Iterator[tuple[str, EntryResult, list[StoredBoundary]]]:
     """The entries that no other speaks for, each with its boundaries that concern the named files."""
-    by_programs = {
-        tuple(each["place"][:3])
-        for _, entry in standing.entries
-        for each in (entry["boundaries"] if entry["kind"] in ("script", "command") else ())
-        if each["methods"]
-    }
+    programs = (entry for _, entry in standing.entries if entry["kind"] in ("script", "command"))
+    by_programs = {place for entry in programs for place in started_by(entry)}
     for file, entry in standing.entries:
         boundaries = [
             each

@@ -19,6 +19,7 @@ from torchmp_lint.project.plan import (
     FilePlan,
     acting_imports,
     class_named,
+    distributions_among,
 )
 from torchmp_lint.settings import Settings
 from torchmp_lint.source.file import SourceError
@@ -161,8 +162,6 @@ class Database:
 
     @cached_property
     def _distributions(self) -> list[str]:
-        from torchmp_lint.project.modules import distributions_among
-
         return distributions_among(self.project.files)
 
     def may_bind(self, file: str, name: str) -> bool:

@@ -134,7 +134,7 @@ class Standing:
     def _is_left_to_users(self, file: str, entry: EntryResult, callers: list[EntryResult]) -> bool:
         """Whether a package exports it, and no caller in sight starts any of the processes that it can."""
         is_exported = any(posixpath.basename(each) == "__init__.py" for each in self._plan[file].importers)
-        own = _started(entry)
+        own = started_by(entry)
         is_public = entry["kind"] in ("function", "method") and not entry["name"].startswith("_")
         # A console command's own function has no other user.
         is_public = is_public and all(each["name"] != entry["name"] for each in callers)
@@ -142,7 +142,7 @@ class Standing:
             is_exported
             and is_public
             and bool(own)
-            and all(own.isdisjoint(_started(each)) for each in callers)
+            and all(own.isdisjoint(started_by(each)) for each in callers)
         )
 
     def _with_evidence(self, file: str, item: StoredFinding) -> dict[str, Any] | None:
@@ -192,7 +192,7 @@ class Standing:
         return facts
 
 
-def _started(entry: EntryResult) -> set[tuple[object, ...]]:
+def started_by(entry: EntryResult) -> set[tuple[object, ...]]:
     """The places at which it starts processes."""
     return {tuple(each["place"][:3]) for each in entry["boundaries"] if each["methods"]}
 

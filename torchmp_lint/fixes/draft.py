@@ -16,7 +16,8 @@ from torchmp_lint.finding import Finding, Location
 from torchmp_lint.fixes.document import Document
 from torchmp_lint.fixes.edits import Declined, Edit, in_order
 from torchmp_lint.knowledge import builtin_knowledge
-from torchmp_lint.project.modules import Modules, distributions_among
+from torchmp_lint.project.modules import Modules
+from torchmp_lint.project.plan import distributions_among
 from torchmp_lint.source.errors import SourceError
 from torchmp_lint.syntax.index import FileIndex
 

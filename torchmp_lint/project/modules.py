@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from torchmp_lint.knowledge import Knowledge
@@ -31,15 +31,10 @@ class Files(Protocol):
         """Those that any of the project's files puts on `sys.path`."""
 
     def distributions(self) -> Sequence[str]:
-        """What `distributions_among` gives for the project's files."""
+        """What `plan.distributions_among` gives for the project's files."""
 
     def memoised(self, ask: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """`ask(*arguments)`, worked out once."""
-
-
-def distributions_among(files: Iterable[str]) -> list[str]:
-    """The inner folders that have a `setup.py`, and so are installed before the project is run."""
-    return sorted(posixpath.dirname(file) for file in files if file.endswith("/setup.py"))
 
 
 def target_of(file: str) -> Target:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -88,6 +89,11 @@ def offered_by(file: str) -> str:
 def makers_in(file: str) -> str:
     """In a file that offers none of those, the names of what makes something unpicklable."""
     return f"makers in {file}"
+
+
+def distributions_among(files: Iterable[str]) -> list[str]:
+    """The inner folders that have a `setup.py`, and so are installed before the project is run."""
+    return sorted(posixpath.dirname(file) for file in files if file.endswith("/setup.py"))
 
 
 def shared_table(fact: Fact) -> str:

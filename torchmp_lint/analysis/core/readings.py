@@ -65,10 +65,10 @@ def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
         and not _is_of_progress(test),
         _means_ranks(test),
         is_periodic,
-        _outcome(test, _outcome_alone),
+        outcome_from(test, _outcome_alone),
         _rank_compared(test, condition),
         isinstance(test, ir.Compare) and test.operator == "==",
-        outcome_unlaunched=_outcome(test, _outcome_unlaunched),
+        outcome_unlaunched=outcome_from(test, _outcome_unlaunched),
     )
 
 
@@ -182,13 +182,13 @@ def _means_ranks(test: ir.Expr) -> bool | None:
     return suggests("has_ranks", _last_name(test)) or None
 
 
-def _outcome(test: ir.Expr, of_part: Callable[[ir.Expr], bool | None]) -> bool | None:
+def outcome_from(test: ir.Expr, of_part: Callable[[ir.Expr], bool | None]) -> bool | None:
     """How a test comes out, as far as the known outcomes of its parts decide that."""
     if isinstance(test, ir.Not):
-        inner = _outcome(test.operand, of_part)
+        inner = outcome_from(test.operand, of_part)
         return None if inner is None else not inner
     if isinstance(test, ir.Logic):
-        outcomes, deciding = {_outcome(each, of_part) for each in test.operands}, test.operator == "or"
+        outcomes, deciding = {outcome_from(each, of_part) for each in test.operands}, test.operator == "or"
         return deciding if deciding in outcomes else None if None in outcomes else not deciding
     return of_part(test)
 

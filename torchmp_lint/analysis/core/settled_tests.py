@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 
 from torchmp_lint.analysis.core.machine import Machine
-from torchmp_lint.analysis.core.readings import peek
+from torchmp_lint.analysis.core.readings import outcome_from, peek
 from torchmp_lint.analysis.core.values import Instance, Mark, Unknown, Value
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
@@ -58,12 +59,10 @@ def assume(m: Machine, test: ir.Expr, outcome: bool) -> None:
 
 def earlier_outcome(m: Machine, test: ir.Expr) -> bool | None:
     """Inside `if args.distributed:`, and in all that it calls or starts, the same test holds again."""
-    if isinstance(test, ir.Not):
-        inner = earlier_outcome(m, test.operand)
-        return None if inner is None else not inner
-    if isinstance(test, ir.Logic):
-        outcomes, deciding = {earlier_outcome(m, each) for each in test.operands}, test.operator == "or"
-        return deciding if deciding in outcomes else None if None in outcomes else not deciding
+    return outcome_from(test, partial(_earlier_answer, m))
+
+
+def _earlier_answer(m: Machine, test: ir.Expr) -> bool | None:
     if asked := _question(m, test):
         question, if_true = asked
         for outcome in (True, False):

@@ -102,7 +102,7 @@ def assign(m: Machine, target: ir.Expr, value: Value, source: Site) -> None:
 
 def _unpack(m: Machine, targets: tuple[ir.Expr, ...], value: Value, source: Site) -> None:
     given = [option for option in options(value) if option != NONE]
-    if any(isinstance(option, Sequence) for option in given):
+    if len(given) > 1 and any(isinstance(option, Sequence) for option in given):
         # Where a function returns a pair of loaders or else one, a caller that unpacks gets the pair.
         given = [option for option in given if not instances(option, "loader")]
     alternatives = [m.iterate(option, source) for option in given]

@@ -16,7 +16,6 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     UNSEEN,
     Device,
-    External,
     Instance,
     Items,
     Tensor,
@@ -76,17 +75,15 @@ def _saved_parts(saved: Value) -> list[Value]:
     return [each for each in parts if each not in replaced or held_traits(each) & KEPT_ON_CPU]
 
 
-@watches("torch.jit.save .save")
+@watches(".save")
 def _save_scripted(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
-    if isinstance(subject, External):
-        return _save(m, subject, call, proceed)
     model = receiver_of(m, call)
     if scripting.is_scripted(model):
         return _save(m, subject, call.with_args(model, *call.args), proceed)
     return proceed()
 
 
-@watches("save")
+@watches("save torch.jit.save")
 def _save(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     parts = _saved_parts(call.first)
     devices = [each.device for each in parts if isinstance(each, Tensor)]

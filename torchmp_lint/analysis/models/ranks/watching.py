@@ -36,7 +36,7 @@ class Ledger(Value):
         self.parts: dict[int, tuple[Value, Instance]] = {}
         """Each module under a DDP wrapper, and that wrapper. Unknown ones are equal, so `id` is the key."""
         self.wrappers: set[Value] = set()
-        """Those that have had such modules. A model may be wrapped more than once."""
+        """Those that keep all the ranks in step. A model may be wrapped more than once."""
         self.managed: dict[Value, Instance] = {}
         """Each model that stands for a framework's wrapper around it, and that wrapper."""
         self.frozen: dict[int, Value] = {}
