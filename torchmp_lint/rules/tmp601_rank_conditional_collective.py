@@ -13,7 +13,8 @@ leads to the call, or if it depends on a flag whose value was lost. So is an eva
 between two training steps, which the next step answers. It is not reported when the other ranks make the
 matching call on their own path, when the decision was broadcast, when the call names a subgroup, for a
 `continue` that starts a `while True` over before any collective, or for a pass that has no buffers to
-broadcast and no `backward`.
+broadcast and no `backward`. Nor is it reported on a rank that has called `destroy_process_group`, for which
+`is_initialized()` is then false.
 """
 
 from __future__ import annotations
