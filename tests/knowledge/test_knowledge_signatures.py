@@ -15,6 +15,7 @@ NOT_IN_EVERY_VERSION = {
     "enum.StrEnum",
     "typing.override",
     "torch.npu",
+    "torch_geometric.data.LightningDataset",
     "webdataset.Dataset",
     # torchmetrics offers these two shorter names only where torchvision is installed.
     "torchmetrics.detection.MeanAveragePrecision",
