@@ -5,6 +5,7 @@ import pytest
 from torchmp_lint import Settings, check
 from torchmp_lint.analysis import budgeted
 from torchmp_lint.analysis.core.events import Reason
+from torchmp_lint.analysis.models.torch import candidates
 from torchmp_lint.analysis.runner import Runner
 
 FORKS = """\
@@ -75,6 +76,61 @@ def test_a_platform_test_that_leaves_no_trace_costs_no_run(project, monkeypatch,
     monkeypatch.setattr(Runner, "run", lambda *given: environments.append(given[2]) or run(*given))
     check([root], Settings(cache=False, platforms=("linux", "windows"), start_methods=("spawn",)))
     assert (len(environments) > 1) is is_repeated
+
+
+def platforms_run(root, monkeypatch):
+    environments, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *given: environments.append(given[2]) or run(*given))
+    check([root], Settings(cache=False, platforms=("linux", "windows", "macos"), start_methods=("spawn",)))
+    return {each.platform for each in environments}
+
+
+@pytest.mark.parametrize(
+    ("test", "repeats"),
+    [
+        ("sys.platform == 'win32'", {"windows"}),
+        ("platform.system() != 'Darwin'", {"macos"}),
+        ("sys.platform.startswith('linux')", {"windows"}),
+        ("NAME == 'win32'", {"windows", "macos"}),
+    ],
+)
+def test_only_the_platforms_that_a_test_tells_apart_cost_a_run(project, monkeypatch, test, repeats):
+    head = "import platform, sys\nfrom torch.utils.data import DataLoader\nNAME = 'linux'\n"
+    head += "NAME = sys.platform\n" * ("NAME" in test)
+    loader = f"DataLoader([1], num_workers=1 if {test} else 2)"
+    root = project({"main.py": f"{head}if __name__ == '__main__':\n    {loader}\n"})
+    assert platforms_run(root, monkeypatch) == {"linux", *repeats}
+
+
+@pytest.mark.parametrize(
+    ("loaders", "is_repeated"),
+    [
+        ("DataLoader([1], num_workers=0)", False),
+        ("DataLoader([1], num_workers=0), DataLoader([2], num_workers=2)", False),
+        ("DataLoader([1], num_workers=0 if has_gpu else 2)", True),
+        ("DataLoader([1], num_workers=0) if has_gpu else DataLoader([1], num_workers=2)", True),
+    ],
+)
+def test_a_loader_without_workers_costs_a_run_if_it_may_have_some(project, monkeypatch, loaders, is_repeated):
+    head = "import torch\nfrom torch.utils.data import DataLoader\nhas_gpu = torch.cuda.is_available()\n"
+    root = project({"main.py": f"{head}{many_calls(40)}if __name__ == '__main__':\n    busy(), {loaders}\n"})
+    assert ("macos" in platforms_run(root, monkeypatch)) is is_repeated
+
+
+@pytest.mark.parametrize(("call", "tried"), [("load(Plain())", 0), ("pass", 1)])
+def test_candidate_datasets_are_tried_only_where_no_caller_knows_better(project, monkeypatch, call, tried):
+    library = (
+        "from torch.utils.data import DataLoader, Dataset\n"
+        "class Plain(Dataset):\n    pass\n"
+        "class Odd(Dataset):\n    def __init__(self):\n        self.step = lambda x: x\n"
+        "def load(dataset):\n    return list(DataLoader(dataset, num_workers=2))\n"
+    )
+    script = f"from data import Plain, load\nif __name__ == '__main__':\n    {call}\n"
+    root = project({"data.py": library, "main.py": script})
+    trials, try_each = set(), candidates.try_each
+    monkeypatch.setattr(candidates, "try_each", lambda m, start: trials.add(m.entry) or try_each(m, start))
+    findings = check([root], Settings(cache=False)).findings
+    assert (len(trials), [each.severity for each in findings]) == (tried, ["warning"] * tried)
 
 
 def many_calls(count, body="pass"):

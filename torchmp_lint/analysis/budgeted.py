@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from torchmp_lint.analysis.core.constants import text_ends
 from torchmp_lint.analysis.core.containers import stored
 from torchmp_lint.analysis.core.events import Reason
-from torchmp_lint.analysis.core.nodes import walk
+from torchmp_lint.analysis.core.nodes import once, walk
 from torchmp_lint.analysis.core.values import (
     Config,
     Const,
@@ -109,7 +109,7 @@ class Budgeted(Policy):
             return None
         if effects & BOUNDARY or (effects & LEADING and history.runs < _RUNS * _PATIENCE):
             return 0
-        if history.runs < _RUNS * _PATIENCE and _calls_hooks_by_name(function, call):
+        if history.runs < _RUNS * _PATIENCE and _calls_hooks_by_name(m, function, call):
             return 0
         if own & _TRAINS and history.runs < _REPEATS and _has_room_to_train(m):
             return 0
@@ -231,13 +231,13 @@ def _has_room_to_train(m: Machine) -> bool:
     return bool(m.passes.wrappers) and not (is_spent or m.context.forward or m.context.serving)
 
 
-def _calls_hooks_by_name(function: Function, call: Call) -> bool:
+def _calls_hooks_by_name(m: Machine, function: Function, call: Call) -> bool:
     """Whether it is told which method to call, as in `self.call_hook("before_run")`.
 
     Its own effects then say nothing of what it leads to. Each hook is judged when it is called.
     """
     is_named = len(call.args) > 1 and function.owner and any(text_ends(call.args[1]))
-    return bool(is_named) and _looks_up_its_argument(function.node)
+    return bool(is_named) and once(m.work, _looks_up_its_argument, function.node)
 
 
 def _looks_up_its_argument(function: ir.FunctionDef) -> bool:

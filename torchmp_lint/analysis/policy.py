@@ -51,6 +51,7 @@ _METHOD_RECURSION = 6  # one method often serves several nested objects
 LOADER_RUNS = 2
 _ACCESSORS = frozenset({"__getattr__", "__setattr__", "__getitem__", "__setitem__"})
 
+_DATASET = int(Effect.MAKES_DATASET)
 CODE = int(Effect.MAKES_UNPICKLABLE)
 DISTINCT = int(Effect.MAKES_UNPICKLABLE | Effect.MAKES_DATASET)
 
@@ -175,18 +176,21 @@ class Policy:
     def for_alternative(self, m: Machine, value: Value, method: str) -> AbstractContextManager[None]:
         """Each of several datasets gets a budget, so that the last is seen as well as the first."""
         maker = value.cls if isinstance(value, Instance) else value
-        if not isinstance(maker, (Class, Function)):
+        if not (isinstance(maker, (Class, Function)) and self._makes_a_dataset(m, maker)):
             return nullcontext()
-        effects = self.effects_of(m, maker)
-        is_module = isinstance(maker, Class) and maker.fact and maker.fact.effects & Effect.MAKES_MODULE
-        is_dataset = isinstance(maker, Class) and defines(maker, "__getitem__") and not is_module
-        is_dataset = is_dataset or effects & (Effect.MAKES_DATASET | BOUNDARY) == Effect.MAKES_DATASET
         # Each loader's workers fetch from them all. Other children, which may nest, share their budgets.
         process = m.context.process
         key = "alternative", maker, method, process if process.kind == "worker" else process.kind
-        if is_dataset and any(m.first_time(*key, nth) for nth in range(_ALTERNATIVE_RUNS)):
+        if any(m.first_time(*key, nth) for nth in range(_ALTERNATIVE_RUNS)):
             return self.own_budget(m, _ALTERNATIVE_BUDGET)
         return nullcontext()
+
+    def _makes_a_dataset(self, m: Machine, maker: Class | Function) -> bool:
+        if self.effects_of(m, maker) & (_DATASET | BOUNDARY) == _DATASET:
+            return True
+        if not (isinstance(maker, Class) and defines(maker, "__getitem__")):
+            return False
+        return not (maker.fact and maker.fact.effects & Effect.MAKES_MODULE)
 
     def each_alternative(self, m: Machine, paths: abc.Sequence[Path], site: Site) -> Value:
         """Only one of several configs is ever used, so each starts with what was left before the first."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from torchmp_lint.analysis.core import surroundings
 from torchmp_lint.analysis.core.events import (
     Action,
     CudaUse,
@@ -22,12 +23,15 @@ from torchmp_lint.analysis.core.events import (
 )
 from torchmp_lint.analysis.core.host import Aspect
 from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.nodes import walk
 from torchmp_lint.analysis.core.process_state import CUDA_STARTED, THREADS_STARTED
 from torchmp_lint.analysis.core.values import Instance, Unknown, instances
 from torchmp_lint.analysis.core.work import Detail
 from torchmp_lint.analysis.models.torch.loaders import worker_count
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.finding import Environment
+from torchmp_lint.syntax import ir
+from torchmp_lint.syntax.places import Site
 
 
 def running_order(environments: Collection[Environment]) -> list[Environment]:
@@ -47,13 +51,11 @@ def stood_for(
     something that it consulted differs. A large one is repeated only where its boundaries show that the
     difference may matter, and the rest is recorded as skipped.
     """
-    own, program, aspects = waiting[0], programs[0], set(m.host.consulted)
-    is_idle = _has_idle_loader(program)
-    if not m.host.platform_questions:
-        aspects.discard(Aspect.PLATFORM)
+    own, program, aspects = waiting[0], programs[0], {Aspect.PLATFORM, *m.host.consulted}
+    is_idle = _has_idle_loader(m, program)
     if not (_sends_or_starts(program) or m.entry.is_program or is_idle):
         aspects &= {Aspect.PLATFORM, Aspect.MPS}
-    exact = [other for other in waiting if _agree(own, other, aspects)]
+    exact = [other for other in waiting if m.host.is_like(other, aspects)]
     if m.policy.repeats_exactly(m, has_hazards=has_hazards):
         return exact
     starts = program.events(Start)
@@ -61,7 +63,7 @@ def stood_for(
     is_by_name = Aspect.METHOD_NAME in aspects and bool(starts or is_idle)
     aspects.discard(Aspect.METHOD_NAME)
     if not (has_hazards or is_idle or any(s.chosen_at for s in starts if s.method in ("fork", ""))):
-        if starts and m.host.platform_questions:
+        if starts:
             aspects.add(Aspect.WINDOWS)
         aspects -= {Aspect.PLATFORM, Aspect.MPS}
     if not _meets_server_state(m, program):
@@ -72,7 +74,7 @@ def stood_for(
         aspects.discard(Aspect.START_METHOD)
     if not is_idle:
         aspects.discard(Aspect.CUDA)
-    alike = [other for other in waiting if _agree(own, other, aspects)]
+    alike = [other for other in waiting if m.host.is_like(other, aspects)]
     for other in alike:
         if other not in exact:
             m.policy.skip(m, m.nowhere, f"{other.start_method} on {other.platform}", Reason.ENVIRONMENT, 0)
@@ -90,20 +92,29 @@ def later_details(m: Machine, program: Program) -> dict[bool, Detail]:
     return {False: detail, True: Detail.ALL if _meets_parents_state(program) else detail}
 
 
-def _agree(own: Environment, other: Environment, aspects: Collection[Aspect]) -> bool:
-    return all(aspect.of(own) == aspect.of(other) for aspect in aspects)
-
-
 def _sends_or_starts(program: Program) -> bool:
     if any(program.events(kind) or program.reimported(kind) for kind in (Start, Send, StartMethodClash)):
         return True
     return any(transfer.context.serving for transfer in program.events(Transfer))
 
 
-def _has_idle_loader(program: Program) -> bool:
+def _has_idle_loader(m: Machine, program: Program) -> bool:
     """A loader that is told to have no workers here may have some where the program takes another branch."""
     loaders = (loader for signal in program.signals(Action.LOADER) for loader in instances(signal.subject))
-    return any("num_workers" in loader.cell and worker_count(loader) == 0 for loader in loaders)
+    idle = {each.site for each in loaders if "num_workers" in each.cell and worker_count(each) == 0}
+    built = {each.site for each in m.log.made if each.kind == "loader"} if idle else set()
+    return not all(_is_always_idle(m, site, built) for site in idle)
+
+
+def _is_always_idle(m: Machine, site: Site, built: Collection[Site]) -> bool:
+    """Whether the call spells out its 0, and the run has made each like call that stands beside it."""
+    own = surroundings.node_at(m, site)
+    if not (isinstance(own, ir.Call) and ("num_workers", ir.Literal(0)) in own.keywords):
+        return False
+    chunk = site.file, site.chunk
+    calls = (each for each in walk(m.code.block(*chunk)) if isinstance(each, ir.Call))
+    others = (each for each in calls if getattr(each.callee, "name", "") == getattr(own.callee, "name", ""))
+    return all(Site(*chunk, each.at) in built for each in others)
 
 
 def _forking_may_matter(m: Machine, program: Program) -> bool:

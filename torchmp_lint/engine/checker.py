@@ -212,6 +212,9 @@ def _results(
     for (database, named), found in zip(requests, results, strict=True):
         if seeks_evidence and (others := witnesses(database, named, found)):
             found.update(queries.results_for([(database, others)], jobs, progress)[0])
+    databases = [database for database, _ in requests]
+    queries.try_candidates(databases, results, jobs)
+    for database in databases:
         queries.save(database)
     return results
 

@@ -6,7 +6,7 @@ records the rows that it read. It stands if each table is as it was, or if at le
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from torchmp_lint.engine import cache
@@ -86,10 +86,10 @@ class Memo:
         else:
             self._unsaved[question] = [[value, reads], *self._unsaved.get(question, ())][:_UNSAVED_ANSWERS]
 
-    def save(self, files: cache.Rows, questions: Iterable[str]) -> None:
+    def save(self, files: cache.Rows, can_be_asked: Callable[[str], bool]) -> None:
         """Store the files' states, and the answers to those questions that can still be asked."""
         if self.uses_cache and (self._is_changed or files != self.files):
-            answers = {each: self._answers[each] for each in questions if each in self._answers}
+            answers = {question: each for question, each in self._answers.items() if can_be_asked(question)}
             self._stored.save({"files": files, "answers": answers})
             cache.prune()
         self.files, self._is_changed = files, False

@@ -41,7 +41,9 @@ class Outcome(NamedTuple):
     met: list[Met]
 
 
-def outcomes(runner: Runner, entry: Entry, settings: Settings) -> Iterator[Outcome]:
+def outcomes(
+    runner: Runner, entry: Entry, settings: Settings, *, tries_candidates: bool
+) -> Iterator[Outcome]:
     waiting = running_order(environments(settings))
     details: dict[bool, Detail] = {}
     first: Outcome | None = None
@@ -52,7 +54,7 @@ def outcomes(runner: Runner, entry: Entry, settings: Settings) -> Iterator[Outco
         machine = runner.run(entry, own, detail)
         program = Program(machine, own, strict=bool(settings.strict), windows_named=windows_matters(settings))
         hazards = _hazards(program, [])
-        trials = try_candidates(machine, program)
+        trials = try_candidates(machine, program) if tries_candidates else []
         hazards += candidate_hazards(trials)
         has_hazards = has_hazards or any(hazard.method for _, hazard in hazards)
         programs = [program, *(trial.program for trial in trials)]

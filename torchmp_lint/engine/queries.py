@@ -1,4 +1,4 @@
-"""The two questions that a check asks of a project: its plan, and the results of each file's entries."""
+"""The questions that a check asks of a project: its plan, and the results of each file's entries."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from torchmp_lint.engine.deep_stack import on_deep_stack
 from torchmp_lint.engine.files import FileState
 from torchmp_lint.engine.memo import Sealed
 from torchmp_lint.engine.named_configs import possible_readers
-from torchmp_lint.engine.results import FileResult
+from torchmp_lint.engine.results import FileResult, Standing
 from torchmp_lint.project.plan import FilePlan, closure
 from torchmp_lint.syntax.index import FileIndex
 
 Progress = Callable[[int, int], None]
 _PLAN = "<plan>"
+_ENTRY = "\0"
+"""A question is a file, or a file and the name of one entry with this between them."""
 _FILES_TO_INDEX_PER_WORKER = 150
 FILES_PER_WORKER = 24
 _PROGRAMS_PER_WORKER = 1 if sys.platform == "linux" else 3
@@ -73,16 +75,47 @@ def results_for(
 ) -> list[dict[str, FileResult]]:
     """For each project, the results of all the files that concern the named ones."""
     databases = [database for database, _ in requests]
-    results: list[dict[str, FileResult]] = [{} for _ in requests]
+
+    def files() -> list[list[str]]:
+        return [concerned(each.plan, {*named, *possible_readers(each, named)}) for each, named in requests]
+
+    return _answers(databases, on_deep_stack(files), jobs, progress)
+
+
+def try_candidates(
+    databases: Sequence[Database], results: Sequence[dict[str, FileResult]], jobs: int | None
+) -> None:
+    """Where no caller speaks for an entry, replace its result by one in which the candidates were tried."""
+    waiting = [
+        {f"{file}{_ENTRY}{entry['name']}": (file, entry) for file, entry in standing.awaiting_candidates()}
+        for standing in map(Standing, (each.plan for each in databases), results)
+    ]
+    for found, asked, answers in zip(results, waiting, _answers(databases, waiting, jobs, None), strict=True):
+        for question, (file, entry) in asked.items():
+            before, tried = found[file], answers[question]
+            found[file] = FileResult(
+                [(tried.entries or [entry])[0] if each is entry else each for each in before.entries],
+                before.problems | tried.problems,
+                before.failures + tried.failures,
+            )
+
+
+def _answers(
+    databases: Sequence[Database],
+    questions: Sequence[Collection[str]],
+    jobs: int | None,
+    progress: Progress | None,
+) -> list[dict[str, FileResult]]:
+    results: list[dict[str, FileResult]] = [{} for _ in databases]
     missing: list[tuple[int, str]] = []
 
     def look_up() -> None:
-        for number, (database, named) in enumerate(requests):
-            for file in concerned(database.plan, {*named, *possible_readers(database, named)}):
-                if (fields := database.memo.answer(database, file)) is None:
-                    missing.append((number, file))
+        for number, database in enumerate(databases):
+            for question in questions[number]:
+                if (fields := database.memo.answer(database, question)) is None:
+                    missing.append((number, question))
                 else:
-                    results[number][file] = FileResult(*fields)
+                    results[number][question] = FileResult(*fields)
 
     on_deep_stack(look_up)
     # A program often takes as long as dozens of other files, so each is a batch of its own, and goes first.
@@ -96,14 +129,14 @@ def results_for(
         import torchmp_lint.engine.running
         import torchmp_lint.syntax.parse  # noqa: F401
     left = Counter(number for number, _ in missing)
-    for done, ((number, file), (result, reads)) in enumerate(
+    for done, ((number, question), (result, reads)) in enumerate(
         workers.run(_analyse, databases, missing, count, alone=len(programs)), 1
     ):
-        results[number][file] = result
+        results[number][question] = result
         if count > 1:
             databases[number].revisit(reads)
         if not result.failures:
-            databases[number].remember(file, result, reads)
+            databases[number].remember(question, result, reads)
         left[number] -= 1
         if not left[number] and len(databases) > 1:
             on_deep_stack(databases[number].release)
@@ -112,17 +145,22 @@ def results_for(
     return results
 
 
-def _has_program(database: Database, file: str) -> bool:
-    return any(kind in ("script", "command") for kind, *_ in database.plan[file].entries)
+def _has_program(database: Database, question: str) -> bool:
+    entries = database.plan[question].entries if _ENTRY not in question else ()
+    return any(kind in ("script", "command") for kind, *_ in entries)
 
 
-def _analyse(database: Database, file: str) -> tuple[FileResult, Sealed]:
-    from torchmp_lint.engine.running import analyse_file
+def _analyse(database: Database, question: str) -> tuple[FileResult, Sealed]:
+    from torchmp_lint.engine.running import analyse_file, analyse_with_candidates
 
+    file, _, name = question.partition(_ENTRY)
     with database.recording() as reads:
-        result = analyse_file(database, file)
+        result = analyse_with_candidates(database, file, name) if name else analyse_file(database, file)
     return result, database.seal(reads)
 
 
 def save(database: Database) -> None:
-    database.memo.save(database.files.rows(), [_PLAN, *database.plan])
+    def can_be_asked(question: str) -> bool:
+        return question == _PLAN or question.partition(_ENTRY)[0] in database.plan
+
+    database.memo.save(database.files.rows(), can_be_asked)

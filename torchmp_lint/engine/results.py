@@ -45,6 +45,8 @@ class EntryResult(TypedDict):
     chunk: str
     is_whole: bool
     """Whether no call was skipped for want of budget."""
+    awaits_candidates: bool
+    """Whether it has a loader whose dataset is unknown, and in which the project's have not been tried."""
     covers: dict[str, str]
     """The chunks that it ran, by file, with a space before and after each."""
     facts: list[str]
@@ -130,6 +132,14 @@ class Standing:
                     continue
                 if finding := self._with_evidence(file, item) if item["needs"] else item["finding"]:
                     yield file, [_decode_finding(files, each) for each in (finding, *item["elsewhere"])]
+
+    def awaiting_candidates(self) -> Iterator[tuple[str, EntryResult]]:
+        """The entries whose warnings for candidate datasets would stand."""
+        for file, entry in self.entries:
+            if entry["awaits_candidates"]:
+                callers = self.callers(file, entry)
+                if not callers or self._is_left_to_users(file, entry, callers):
+                    yield file, entry
 
     def _is_left_to_users(self, file: str, entry: EntryResult, callers: list[EntryResult]) -> bool:
         """Whether a package exports it, and no caller in sight starts any of the processes that it can."""

@@ -8,6 +8,7 @@ from typing import Any
 from torchmp_lint.analysis.core.events import Reason
 from torchmp_lint.analysis.core.process_state import START_METHOD
 from torchmp_lint.analysis.core.values import Mark
+from torchmp_lint.analysis.models.torch.candidates import blind_start
 from torchmp_lint.analysis.runner import Runner
 from torchmp_lint.engine import garbage
 from torchmp_lint.engine.boundary_notes import BoundaryNotes
@@ -24,23 +25,36 @@ from torchmp_lint.syntax.places import CONFIG, NOWHERE, Site
 
 Methods = dict[Environment, str | None]
 """The start method that brings a hazard about, in each environment where it occurs."""
+_CALLED = ("function", "method")
+"""These mostly have a caller, which knows the dataset. Candidates wait until one proves to have none."""
 
 
 def analyse_file(database: Database, file: str) -> FileResult:
+    return _analyse(database, database.entries(file), tries_all=False)
+
+
+def analyse_with_candidates(database: Database, file: str, name: str) -> FileResult:
+    """The function or method once more, with the project's datasets tried in place of its unknown one."""
+    entries = [each for each in database.entries(file) if each.name == name and each.kind in _CALLED]
+    return _analyse(database, entries, tries_all=True)
+
+
+def _analyse(database: Database, entries: list[Entry], *, tries_all: bool) -> FileResult:
     result = FileResult([], {}, [])
     database.problems = result.problems
     covered: set[tuple[str, str]] = set()
     runner = _new_runner(database)
-    entries = database.entries(file)
     last_of = {entry.owner: entry for entry in entries}
     for previous, entry in zip([None, *entries], entries, strict=False):
         if previous and previous is last_of[previous.owner]:
             runner.release(previous.owner)
-        if (file, entry.chunk) in covered and not entry.is_program:
+        if (entry.file, entry.chunk) in covered and not entry.is_program:
             continue
         garbage.collect_if_due()
         try:
-            outcome, executed = _analyse_entry(database, runner, entry)
+            outcome, executed = _analyse_entry(
+                database, runner, entry, tries_all or entry.kind not in _CALLED
+            )
         except Exception as error:
             result.failures.append(describe_failure(error) + (f" (in `{entry.name}`)" if entry.name else ""))
             runner = _new_runner(database)  # the set-ups that it shares may be half changed
@@ -55,7 +69,7 @@ def _new_runner(database: Database) -> Runner:
 
 
 def _analyse_entry(
-    database: Database, runner: Runner, entry: Entry
+    database: Database, runner: Runner, entry: Entry, tries_candidates: bool
 ) -> tuple[EntryResult, set[tuple[str, str]]]:
     found: dict[tuple[str, Site, tuple[str, ...]], tuple[Rule, Hazard, Methods]] = {}
     executed: set[tuple[str, str]] = set()
@@ -64,7 +78,10 @@ def _analyse_entry(
     pins: set[str] = set()
     notes, is_whole = BoundaryNotes(), True
     met: list[Met] = []
-    for machine, program, alike, here in outcomes(runner, entry, database.project.settings):
+    awaits_candidates = False
+    runs = outcomes(runner, entry, database.project.settings, tries_candidates=tries_candidates)
+    for machine, program, alike, here in runs:
+        awaits_candidates |= not tries_candidates and blind_start(machine) is not None
         executed |= machine.log.executed
         facts |= program.facts
         for rule in all_rules():
@@ -96,6 +113,7 @@ def _analyse_entry(
         name=entry.name,
         chunk=entry.chunk,
         is_whole=is_whole,
+        awaits_candidates=awaits_candidates,
         covers=covers,
         facts=sorted({*facts, *evidence}),
         evidence={fact: (_place(database, site), note) for fact, (site, note) in evidence.items()},

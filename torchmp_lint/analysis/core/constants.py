@@ -257,6 +257,8 @@ def _contains(whole: Value, part: Value) -> bool | None:
 
 
 def arithmetic(left: Value, operator_: str, right: Value) -> Value:
+    if type(left) not in _SEVERAL and type(right) not in _SEVERAL:
+        return _arithmetic(left, operator_, right)
     is_count = type(right) is Unknown and not right.traits & BY_RANK
     if operator_ == "%" and is_count and type(left) is PerRank and left.other == Const(1):
         return PerRank(left.first, left.other)  # its number on its own machine

@@ -78,7 +78,8 @@ def chained(first: Items, second: Items) -> Items:
 def stored(container: Container) -> Items:
     """The values in a container, without running anything."""
     if isinstance(container, Dictionary):
-        known = Items(tuple(value for _, value in entries(container)))
+        values = [value for key, value in container.cell.items() if type(key) is not Key]
+        known = Items(tuple([names.settle(value) for value in values if value is not DELETED]))
         others = container.cell.get(OTHERS)
         return chained(known, others) if isinstance(others, Items) else known
     items = container.cell.get(ITEMS)
@@ -87,6 +88,8 @@ def stored(container: Container) -> Items:
 
 def spread_out(value: Value, kind: type[Container] = Container) -> Value:
     """For an argument that is one thing or a container of them, what each of those may be."""
+    if type(value) is not Union and not isinstance(value, kind):
+        return value
     return join_all(stored(each).element if isinstance(each, kind) else each for each in options(value))
 
 
@@ -287,6 +290,8 @@ def lookup(base: Container, key: Value) -> Value | None:
     key = as_key(key)
     if base.fill:
         base.fill(key)
+    if type(key) is Const and type(key.value) is str and key.value in base.cell:
+        return names.settle(base.cell[key.value])
     is_known = all(isinstance(option, Const) for option in options(key))
     if base.pick and not (is_known and all(constant(option) in base.cell for option in options(key))):
         return base.pick(key)

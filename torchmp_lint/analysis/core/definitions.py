@@ -258,4 +258,7 @@ def find(cls: Class, name: str, after: Class | None = None) -> Value | None:
 
 def defines(cls: Class | None, *attributes: str) -> bool:
     """Whether the project's classes define one of these, without parsing it."""
-    return cls is not None and any(name in base.cell for base in cls.order for name in attributes)
+    for base in cls.order if cls else ():  # noqa: SIM110 - a generator would triple the cost
+        if not base.cell.keys().isdisjoint(attributes):
+            return True
+    return False

@@ -112,6 +112,10 @@ class Context(NamedTuple):
     returns: list[Site] | None = None
     """Collects where each call returns or yields its value, for a model that needs to know."""
 
+    def inside(self, caller: Caller) -> Context:
+        """As `_replace(caller=caller)`, which takes five times as long."""
+        return tuple.__new__(Context, (self.process, caller, *self[2:]))
+
     def is_after(self, loops: frozenset[Site]) -> bool:
         """Whether one of these loops, which have all begun, has ended."""
         return not loops <= {loop.site for loop in self.loops}

@@ -15,6 +15,7 @@ from torchmp_lint.analysis.core import (
     loops,
     names,
     operators,
+    platform_tests,
     traces,
 )
 from torchmp_lint.analysis.core.branches import assume_absent, branch
@@ -167,7 +168,7 @@ def _conditional(m: Machine, node: ir.Conditional) -> Value:
         return as_seen(m, evaluate(m, expression))
 
     then, otherwise = partial(side, node.then), partial(side, node.otherwise)
-    condition = evaluate(m, node.test)
+    condition = platform_tests.evaluate_test(m, node.test)
     is_open = m.passes.wrappers and not isinstance(condition, Const)
     paths = hooks.sides_of.run(m, node, then, otherwise) if is_open else (then, otherwise)
     return branch(m, node.test, condition, *paths) or UNKNOWN

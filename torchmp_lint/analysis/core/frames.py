@@ -26,18 +26,20 @@ from torchmp_lint.syntax.places import Site
 def run_frame(m: Machine, frame: Frame, body: ir.Block, called_at: Site) -> Value:
     store, context, outer = m.store, m.context, m.frame
     depth = context.caller.depth + 1 if context.caller else 1
-    m.context = context._replace(caller=Caller(called_at, frame.scope is frame.module, context.caller, depth))
+    m.context = context.inside(Caller(called_at, frame.scope is frame.module, context.caller, depth))
     m.frame, frame.position, frame.ranks = frame, len(store.trail), m.ranks
     # A closing `return` needs no snapshot of the state unless there is another way out.
     last = body[-1] if body else None
     closing = last if isinstance(last, ir.Jump) and last.kind == "return" and last.value is not None else None
-    result, asked = None, m.host.platform_questions
+    result, asked = None, len(m.host.platform_questions)
     if m.run_block(body[:-1] if closing else body):
         result = m.evaluate(closing.value) if closing and closing.value is not None else NONE
         if closing:
             frame.returned_at = m.site(closing.at)
     # A function that looks at the platform and then only raises or exits stops its caller too.
-    refuses = result is None and frame.raises and not frame.returned_at and m.host.platform_questions > asked
+    refuses = (
+        result is None and frame.raises and not frame.returned_at and len(m.host.platform_questions) > asked
+    )
     if frame.exits:
         if result is not None:
             leave(m, result)

@@ -170,7 +170,7 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         and not (context.forward or context.serving)
     ):
         m.context = m.context._replace(forward=Pass(receiver, m.store.tick()))  # called by name
-    questions, callers_joins, m.store.joins = m.host.platform_questions, m.store.joins, 0
+    questions, callers_joins, m.store.joins = len(m.host.platform_questions), m.store.joins, 0
     with only_on(m, function.only_on) if function.only_on else _EVERYWHERE:
         result = run_frame(m, frame, function.node.body, call.site)
     m.context, work.active[function], work.allowance = context, history.active, outer_allowance
@@ -180,8 +180,8 @@ def run_function(m: Machine, function: Function, call: Call, pauses: list[Pause]
         result = some_of(frame.yielded).element
     elif frame.raises and not function.owner and _is_straight(function.node.body):
         result = NEVER
-    if m.host.platform_questions > questions and platform_tests.is_kept_inside(m, function, result):
-        m.host.platform_questions = questions
+    if len(m.host.platform_questions) > questions and platform_tests.is_kept_inside(m, function, result):
+        del m.host.platform_questions[questions:]
     if len(call.args) + len(call.keywords) == 1 + (receiver is not None):
         result = hooks.located_by.run(m, function, call, result)
     work.results[memo] = result

@@ -29,6 +29,7 @@ from torchmp_lint.analysis.core.values import (
     TRUE,
     UNKNOWN,
     Config,
+    Const,
     Container,
     Dictionary,
     Heap,
@@ -216,7 +217,7 @@ def end_pass(m: Machine, first_event: int) -> None:
 
 def picked(m: Machine, key: Value, found: Value, site: Site) -> Value:
     """An item or slice that the rank picks is that rank's own."""
-    if not held_traits(key) & BY_RANK:
+    if type(key) is Const or not held_traits(key) & BY_RANK:
         return found
     # What a model picks shows in its loss, and a GPU from a list is no data.
     if not (m.context.forward or _picks_a_gpu(m, site)):

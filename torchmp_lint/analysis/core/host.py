@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 
 from torchmp_lint.finding import Environment
+from torchmp_lint.settings import PLATFORMS
 
 
 class Aspect(Enum):
@@ -32,14 +35,37 @@ class Host:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self.consulted: set[Aspect] = set()
-        self.platform_questions = 0
-        """Those whose answers may have decided something."""
+        self.platform_questions: list[Collection[str]] = []
+        """Those whose answers may have decided something, each as the platforms that answer otherwise."""
 
     @property
     def platform(self) -> str:
-        self.consulted.add(Aspect.PLATFORM)
-        self.platform_questions += 1
-        return self._environment.platform
+        own = self._environment.platform
+        self.platform_questions.append([each for each in PLATFORMS if each != own])
+        return own
+
+    def is_on(self, platform: str) -> bool:
+        """Unlike reading `platform`, this does not tell the other two apart."""
+        if self.platform != platform:
+            self.platform_questions[-1] = [platform]
+        return self._environment.platform == platform
+
+    @contextmanager
+    def pretending(self, platform: str) -> Iterator[None]:
+        own, self._environment = self._environment, self._environment._replace(platform=platform)
+        try:
+            yield
+        finally:
+            self._environment = own
+
+    def is_like(self, other: Environment, aspects: Collection[Aspect]) -> bool:
+        """Whether another environment would have given the same answers, as far as these aspects go."""
+        is_told_apart = any(other.platform in each for each in self.platform_questions)
+        return all(
+            aspect.of(self._environment) == aspect.of(other)
+            for aspect in aspects
+            if is_told_apart or aspect not in (Aspect.PLATFORM, Aspect.WINDOWS)
+        )
 
     @property
     def start_method(self) -> str:

@@ -102,7 +102,9 @@ class Call:
 
     @property
     def values(self) -> list[Value]:
-        return [*self.args, *([self.extra] if self.extra else []), *self.keywords.values()]
+        if self.extra:
+            return [*self.args, self.extra, *self.keywords.values()]
+        return [*self.args, *self.keywords.values()]
 
     @property
     def before_dot(self) -> ir.Expr | None:
@@ -230,6 +232,8 @@ class Interpreters:
         default_factory=dict
     )
     """Who has written to each attribute, global and container, in order."""
+    write_counts: dict[Hashable, int] = field(default_factory=dict)
+    """How many of those writes each object has had. All classes count as one, under `Class`."""
 
 
 @dataclass
@@ -320,9 +324,9 @@ class Machine(ABC):
         return kind(self.store.tick(), site, self.context.process)
 
     def new_instance(self, site: Site, fact: Fact | None, **attributes: Value) -> Instance:
-        instance = self.new(Instance, site)
+        instance = Instance(self.store.tick(), site, self.context.process, fact)
         self.log.made.append(instance)
-        instance.fact, instance.notes.built_on = fact, self.ranks
+        instance.notes.built_on = self.ranks
         instance.cell.update(attributes.items())
         return instance
 

@@ -40,9 +40,9 @@ _SETTLED = frozenset({Unknown, Instance, Tensor, Sequence, Dictionary})
 def settle(value: Value) -> Value:
     """Carry out what was put off, and drop the paths on which the name is deleted."""
     if type(value) is Union:
-        for option in value.options:
-            if option is DELETED or isinstance(option, Lazy):
-                return join_all(settle(option) for option in value.options if option is not DELETED)
+        if not value.is_settled and any(each is DELETED or isinstance(each, Lazy) for each in value.options):
+            return join_all(settle(option) for option in value.options if option is not DELETED)
+        value.is_settled = True
     elif isinstance(value, Lazy):
         if value.value is None:
             # `class Dataset(Dataset)` reads the name while it is being defined, and means the earlier one.

@@ -9,6 +9,7 @@ from torchmp_lint.analysis.core.work import Work
 from torchmp_lint.syntax import ir
 
 Answer = TypeVar("Answer")
+Code = TypeVar("Code")
 
 
 def walk(node: object) -> Iterator[object]:
@@ -29,7 +30,7 @@ def targets_in(code: object) -> Iterator[ir.Expr]:
             yield node.target
 
 
-def once(work: Work, read: Callable[[object], Answer], code: object) -> Answer:
+def once(work: Work, read: Callable[[Code], Answer], code: Code) -> Answer:
     """`read(code)`, worked out once in a run. Code goes by its identity, since hashing it walks it too."""
     key = read, id(code)
     if key not in work.readings:

@@ -90,7 +90,9 @@ def peek(m: Machine, node: ir.Expr) -> Value:
         return UNKNOWN
     key = node.name if isinstance(node, ir.Attribute) else getattr(node.key, "value", None)
     holder = peek(m, node.base)
-    return one_for_each(holder, (_member(base, key) for base in options(holder)))
+    if type(holder) is not Union:
+        return _member(holder, key)
+    return one_for_each(holder, (_member(base, key) for base in holder.options))
 
 
 def receiver_of(m: Machine, call: Call) -> Value:

@@ -257,10 +257,10 @@ def _jump(m: Machine, node: ir.Jump) -> bool:
 
 
 def _if(m: Machine, node: ir.If) -> bool:
-    questions = m.host.platform_questions
-    condition = m.evaluate(node.test)
+    questions = len(m.host.platform_questions)
+    condition = platform_tests.evaluate_test(m, node.test)
     if isinstance(condition, Const) and not (node.is_joined and condition.value):
-        if m.host.platform_questions > questions and condition.value and not node.otherwise:
+        if len(m.host.platform_questions) > questions and condition.value and not node.otherwise:
             return platform_tests.run_guarded_block(m, node.body, questions)
         return run_block(m, node.body if condition.value else node.otherwise)
     then, otherwise = partial(_then, m, node), partial(_path, m, node.otherwise)

@@ -56,7 +56,11 @@ def note_write(m: Machine, target: Heap, key: Hashable, site: Site) -> None:
     caller, function = context.caller, m.frame.function
     if caller and function and function.name in ("__setattr__", "__setitem__"):
         site, caller = caller.site, caller.outer  # the assignment that has led here
-    m.interpreters.writes.setdefault((target, key), {}).setdefault((context.process, site, caller), None)
+    places = m.interpreters.writes.setdefault((target, key), {})
+    if (context.process, site, caller) not in places:
+        places[context.process, site, caller] = None
+        counts, counted = m.interpreters.write_counts, Class if isinstance(target, Class) else target
+        counts[counted] = counts.get(counted, 0) + 1
 
 
 def note_override(m: Machine, settings: Heap, site: Site) -> None:
@@ -69,13 +73,15 @@ def count_writes(m: Machine, start: Start) -> int:
     """How many places have written to what a child was handed, or to globals that children read."""
     objects = {parcel.value for parcel in start.held if isinstance(parcel.value, Heap)}
     objects.update(twin for twin, _, _ in m.interpreters.twins.values())
-    return sum(
-        len(places)
-        for (target, key), places in m.interpreters.writes.items()
-        if target in objects
-        or isinstance(target, Class)
-        or (isinstance(target, Module) and ("global", target.file, key) in m.log.once)
+    counts, writes = m.interpreters.write_counts, m.interpreters.writes
+    to_globals = sum(
+        len(writes.get((module, name), ()))
+        for module in counts
+        if type(module) is Module and module not in objects
+        for name in module.cell
+        if ("global", module.file, name) in m.log.once
     )
+    return to_globals + sum(counts.get(each, 0) for each in (Class, *objects))
 
 
 def read_global(m: Machine, module: Module, name: str, value: Value, theirs: Value, site: Site) -> None:

@@ -153,6 +153,8 @@ class Union(Value):
     """Whether a condition that may be about ranks has had a part in choosing among them."""
     hashed: dict[Value, None] | None = field(default=None, init=False, compare=False)
     """The options of a large union as keys. Copying these does not hash them again."""
+    is_settled: bool = field(default=False, init=False, compare=False)
+    """Whether it has been seen to hold nothing that is put off or deleted."""
 
     @property
     def trace(self) -> Trace | None:  # type: ignore[override]
@@ -389,23 +391,21 @@ class Instance(Heap):
     """An object of a project class, of a known library class, or of the first derived from the second."""
 
     cls: Class | None = None
-    fact: Fact | None = None
     watched = False
     """Whether reads and writes of its attributes are recorded."""
     registered = False
 
-    def __init__(self, born: int, site: Site, process: Process) -> None:
+    def __init__(self, born: int, site: Site, process: Process, fact: Fact | None = None) -> None:
         super().__init__(born, site, process)
         self.slots: dict[str, Slot] = {}
         self.notes = Notes()
+        self.become(fact)
 
-    @property
-    def kind(self) -> str:
-        return self.fact.kind if self.fact else ""
-
-    @property
-    def is_module(self) -> bool:
-        return self.kind in ("module", "layer", "module_container", "data_parallel", "ddp")
+    def become(self, fact: Fact | None) -> None:
+        """Set its fact, and what follows from that. These are read too often to be properties."""
+        self.fact = fact
+        self.kind = fact.kind if fact else ""
+        self.is_module = self.kind in ("module", "layer", "module_container", "data_parallel", "ddp")
 
     def option(self, name: str) -> Any:
         return self.fact.options.get(name) if self.fact else None
@@ -524,6 +524,8 @@ def all_traits(values: Iterable[Value]) -> int:
 
 def held(value: Value) -> list[Value]:
     """What a value may be, and what it holds if it is a container or a slice, a few levels deep."""
+    if type(value) is not Union and type(value) not in _HOLDERS:
+        return [value]
     found: list[Value] = []
     level, seen = [value], set[Value]()
     for depth in range(_HELD_DEPTH, -1, -1):
@@ -660,11 +662,7 @@ def _thinned(values: Collection[Value]) -> dict[Value, None]:
         if type(value) not in _PLAIN:
             kept[value] = value
             continue
-        if (
-            isinstance(value, Const)
-            and value not in (NONE, DELETED)
-            and not str(value.value).startswith("cuda")
-        ):
+        if isinstance(value, Const) and not _is_kept_apart(value):
             value = package if package and isinstance(value.value, str) else NUMBER
         if isinstance(value, Unknown):
             kept.setdefault((value.traits, value.additions, value.trace), value)
@@ -673,6 +671,12 @@ def _thinned(values: Collection[Value]) -> dict[Value, None]:
         else:
             kept[value] = value
     return dict.fromkeys(kept.values())
+
+
+def _is_kept_apart(value: Const) -> bool:
+    if type(value.value) in (int, float):
+        return False
+    return value in (NONE, DELETED) or str(value.value).startswith("cuda")
 
 
 def _shared_package(values: Iterable[Value]) -> Text | None:

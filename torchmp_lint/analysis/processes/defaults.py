@@ -43,7 +43,7 @@ def default_method(m: Machine, site: Site | None = None, package: Package = STAN
         return pinned
     if package is MULTIPROCESS:
         # It has not followed Python away from forking, on macOS or in 3.14.
-        return Mark(m.nowhere, "spawn" if m.host.platform == "windows" else "fork")
+        return Mark(m.nowhere, "spawn" if m.host.is_on("windows") else "fork")
     return Mark(m.nowhere, m.host.start_method)
 
 

@@ -57,8 +57,8 @@ def contents(
         parcel = waiting.popleft()
         choices = options(names.settle(parcel.value))
         objects = [choice for choice in choices if isinstance(choice, Instance)]
-        kinds, route = {each.kind for each in objects}, parcel.route[:_MAX_ROUTE]
-        is_choice = parcel.is_choice or len({each.cls for each in objects}) > 1
+        route = parcel.route[:_MAX_ROUTE]
+        is_choice = parcel.is_choice or (len(objects) > 1 and len({each.cls for each in objects}) > 1)
         has_unknown = parcel.may_be_unknown or (
             bool(parcel.crowd) and len(choices) > 1 and any(type(each) is Unknown for each in choices)
         )
@@ -66,7 +66,7 @@ def contents(
             if isinstance(value, Const) or value in seen:
                 continue
             if isinstance(value, Instance) and (
-                _is_put_away(value, parcel, choices) or _is_for_threads(value, parcel, kinds)
+                _is_put_away(value, parcel, choices) or _is_for_threads(value, parcel, objects)
             ):
                 continue
             if isinstance(value, Heap):
@@ -107,11 +107,11 @@ def _is_put_away(value: Instance, parcel: Parcel, choices: tuple[Value, ...]) ->
     return NONE in choices or DELETED in options(kept)
 
 
-def _is_for_threads(value: Instance, parcel: Parcel, kinds: set[str]) -> bool:
+def _is_for_threads(value: Instance, parcel: Parcel, choices: list[Instance]) -> bool:
     """Where a program chooses between backends, the one made for threads is not the one that it sends."""
     if value.option("for_threads"):
-        return parcel.is_choice or not kinds.isdisjoint(("queue", "primitive", "proxy"))
-    return value.kind in ("queue", "primitive") and "proxy" in kinds
+        return parcel.is_choice or any(each.kind in ("queue", "primitive", "proxy") for each in choices)
+    return value.kind in ("queue", "primitive") and any(each.kind == "proxy" for each in choices)
 
 
 def _inside(m: Machine, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
@@ -157,6 +157,8 @@ def _attributes(m: Machine, instance: Instance, parcel: Parcel, pickled: bool) -
         for name, value in state.cell.items():
             if isinstance(value, Items):
                 yield Parcel(value.element, f"{parcel.route}[...]", parcel.slot)
+            elif isinstance(value, Const):
+                continue
             elif isinstance(name, str) and not _dropped_on_some_path(instance, state, name):
                 yield Parcel(
                     value, f"{parcel.route}.{name}", instance.slots.get(name, parcel.slot), parcel.crowd
@@ -167,8 +169,8 @@ def _attributes(m: Machine, instance: Instance, parcel: Parcel, pickled: bool) -
 
 def _dropped_on_some_path(instance: Instance, state: Heap, name: str) -> bool:
     """`if self.file: state["file"] = None` drops the file whenever there is one."""
-    may_be_dropped = any(isinstance(option, Const) for option in options(state.cell[name]))
-    return state is not instance and may_be_dropped and name in instance.notes.state_writes
+    is_rewritten = state is not instance and name in instance.notes.state_writes
+    return is_rewritten and any(isinstance(option, Const) for option in options(state.cell[name]))
 
 
 def _ask(m: Machine, instance: Instance) -> Value:

@@ -52,7 +52,7 @@ def _run(m: Machine, runner: Instance, call: Call) -> Value:
     config, site = runner.cell.get("cfg"), call.site
     # The runner sets the start method everywhere but on Windows, to fork unless the config names another.
     chosen = trees.texts(trees.entry(config, "env_cfg", "mp_cfg", "mp_start_method"))
-    context = NONE if m.host.platform == "windows" else Const(chosen[0] if len(chosen) == 1 else "fork")
+    context = NONE if m.host.is_on("windows") else Const(chosen[0] if len(chosen) == 1 else "fork")
     for key in _LOADERS[call.name]:
         given = trees.entry(config, key) or NONE
         loaders.consume(m, building.each(m, given, partial(_loader, m, site, context), site), site)

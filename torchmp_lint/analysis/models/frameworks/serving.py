@@ -65,7 +65,7 @@ def fork_workers(
 ) -> None:
     """If the server `imports` the file, it does not run the main guard, which comes after the handlers."""
     handlers = [signal.subject for signal in registered(m, kind) if signal.subject]
-    if not handlers or m.host.platform != "linux":
+    if not handlers or not m.host.is_on("linux"):
         return
     before = dict(m.state.cell)
     for signal in registered(m, Served.SET_UP) if kind is Served.TASK else ():

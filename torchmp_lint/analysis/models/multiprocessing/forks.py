@@ -23,7 +23,7 @@ def _fork(m: Machine, fact: Fact, call: Call) -> Value:
         return Const(0)
     body = frame.function.node.body if frame.function else m.code.block(frame.file, frame.chunk)
     rest = _from(body, call.node) if call.node else None
-    if rest is None or m.host.platform == "windows" or m.context.process.kind == "reimport":
+    if rest is None or m.host.is_on("windows") or m.context.process.kind == "reimport":
         return NUMBER
     fork = m.new_instance(site, fact)
     boundary = boundary_of(fork, "fork", "`os.fork`", m.repeats_since(0))

@@ -98,7 +98,7 @@ def _get_start_method(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("all_start_methods")
 def _all_start_methods(m: Machine, fact: Fact, call: Call) -> Value:
-    available = ("spawn",) if m.host.platform == "windows" else START_METHODS
+    available = ("spawn",) if m.host.is_on("windows") else START_METHODS
     return m.new_sequence(call.site, Items(tuple(map(Const, available))))
 
 

@@ -90,7 +90,7 @@ def _library_imported(m: Machine, dotted: str, site: Site) -> None:
     m.store.write(m.state, _TORCH_LOADED, TRUE)
     m.store.write(m.state, (_TORCH_LOADED, library), TRUE)
     method, platform = fact.options.get("pins"), fact.options.get("platform")
-    if not method or (platform and platform != m.host.platform):
+    if not method or (platform and not m.host.is_on(platform)):
         return
     if fact.options.get("forces") or not defaults.is_surely_fixed(m):
         defaults.pin(m, Mark(site, method), f"importing {library} sets the start method")

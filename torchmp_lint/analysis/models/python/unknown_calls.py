@@ -201,11 +201,13 @@ def _is_a_loader(name: str, call: Call) -> bool:
 
 
 def _may_be_a_loader(callee: Value, call: Call) -> bool:
+    if "num_workers" not in call.keywords:
+        return False
     name = callee.name if isinstance(callee, External) else call.name
     library, last = name.partition(".")[0], name.rpartition(".")[2]
     is_named = suggests("makes_a_loader", last) or (last[:1].isupper() and suggests("loader", last))
     is_other = suggests("threads", last) or suggests("has_other_loaders", library)
-    return "num_workers" in call.keywords and is_named and not is_other
+    return is_named and not is_other
 
 
 def _guessed_loader(m: Machine, dataset: Value, call: Call, workers: Value | None = None) -> Value:
@@ -268,7 +270,7 @@ def _around_a_dataset(m: Machine, name: str, call: Call) -> Value | None:
 def _initialise_base(m: Machine, instance: Instance, call: Call) -> None:
     """An unknown base may be a loader. Any other most likely keeps the functions that it is given."""
     if instance.cls and any(_is_a_loader(base, call) for base in instance.cls.library_bases):
-        instance.fact = m.knowledge.fact("torch.utils.data.DataLoader")
+        instance.become(m.knowledge.fact("torch.utils.data.DataLoader"))
         m.log.unfinished.append(instance)
         INITIALISERS["loader"](m, instance, call.with_args(*call.args[:1]))
         return

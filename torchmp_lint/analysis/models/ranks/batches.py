@@ -36,12 +36,11 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.ranks.groups import note_work
 from torchmp_lint.analysis.models.ranks.watching import (
+    Callee,
     Proceed,
     follows_all,
     is_rank,
-    kind_of,
     ledger,
-    name_of,
     set_state,
     watches,
 )
@@ -63,7 +62,8 @@ def _varies(m: Machine, *values: Value) -> bool:
 
 
 @follows_all
-def _seed(m: Machine, subject: Value, call: Call, result: Value) -> Value:
+def _seed(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
+    subject = callee.subject
     if not (isinstance(subject, External) and suggests("seeds_globally", subject.name)):
         return result
     if (
@@ -80,8 +80,8 @@ def _seed(m: Machine, subject: Value, call: Call, result: Value) -> Value:
 
 
 @follows_all
-def _note_differences(m: Machine, subject: Value, call: Call, result: Value) -> Value:
-    name, kind = name_of(subject, call), kind_of(m, subject)
+def _note_differences(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
+    subject, name, kind = callee
     receiver = m.frame.receiver
     seeds = suggests("seeding", name) or "seed" in call.keywords
     is_fresh = name == "seed" and not call.values and bool(instances(subject, "rng"))

@@ -29,13 +29,12 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.ranks.devices import is_current_gpu, is_one_gpu
 from torchmp_lint.analysis.models.ranks.watching import (
+    Callee,
     Proceed,
     arguments_of,
     follows_all,
     is_rank,
-    kind_of,
     ledger,
-    name_of,
     watches,
 )
 from torchmp_lint.analysis.models.torch import cuda, scripting
@@ -101,8 +100,9 @@ def _save(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
 
 
 @follows_all
-def _note_file_use(m: Machine, subject: Value, call: Call, result: Value) -> Value:
-    name, kind, saved = name_of(subject, call), kind_of(m, subject), ledger(m).saved
+def _note_file_use(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
+    subject, name, kind = callee
+    saved = ledger(m).saved
     if suggests("file_lock", name) or (name == "chdir" and across_traits(*call.values) & BY_RANK):
         ledger(m).keeps_files_apart = True
     is_given = bool(saved) and not saved.isdisjoint((subject, *call.values))

@@ -30,9 +30,9 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.ranks.groups import note_need
 from torchmp_lint.analysis.models.ranks.watching import (
+    Callee,
     Proceed,
     follows_all,
-    kind_of,
     name_of,
     watches,
 )
@@ -41,12 +41,12 @@ from torchmp_lint.syntax import ir
 
 
 @follows_all
-def _carry(m: Machine, subject: Value, call: Call, result: Value) -> Value:
+def _carry(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
+    subject, name, kind = callee
     if isinstance(subject, (Const, Text)):
         given = traits_of(subject) | across_traits(*call.values)
         is_device = call.name == "format" and text_ends(subject)[0] == "cuda:{}"
         return with_traits(result, given | (traits_of(call.first) & GLOBAL_RANK if is_device else 0))
-    name, kind = name_of(subject, call), kind_of(m, subject)
     if not isinstance(subject, External) and hasattr(str, name) and not name.startswith("_"):
         # As in `str(rank).zfill(4)`.
         result = with_traits(result, traits_of(subject) & (BY_RANK | UNIQUE_TO_MAIN))

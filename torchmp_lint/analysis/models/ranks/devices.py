@@ -20,7 +20,7 @@ from torchmp_lint.analysis.core.values import (
     options,
     traits_of,
 )
-from torchmp_lint.analysis.models.ranks.watching import follows_all, kind_of, ledger, name_of
+from torchmp_lint.analysis.models.ranks.watching import Callee, follows_all, ledger
 from torchmp_lint.knowledge import suggests
 
 _TAKE_A_DEVICE = ("to", "cuda", "device", "set_device", "set_device_index", "set_default_device")
@@ -28,17 +28,17 @@ _KEYWORDS = ("device", "device_id", "device_ids", "output_device", "map_location
 
 
 @follows_all
-def _note_device(m: Machine, subject: Value, call: Call, result: Value) -> Value:
-    name = name_of(subject, call)
-    if suggests("sets_the_device", name) or (name == "device" and kind_of(m, subject) == "cuda_call"):
+def _note_device(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
+    _, name, kind = callee
+    if suggests("sets_the_device", name) or (name == "device" and kind == "cuda_call"):
         m.signal(call.site, Sign.SETS_DEVICE)
     given = [(f"`{key}=`", call.keywords[key]) for key in _KEYWORDS if key in call.keywords]
     if name in _TAKE_A_DEVICE and constant(call.get(0)) != "cpu":
         given += [(f"`{name}()`", value) for value in call.args[:2]]
-    elif name == "DistributedDataParallel" and kind_of(m, subject) == "ddp":
+    elif name == "DistributedDataParallel" and kind == "ddp":
         given += [("`device_ids`", value) for value in call.args[1:2]]
     for text, value in given:
-        if name != "load" and not (name == "device" and kind_of(m, subject)):  # that only names one
+        if name != "load" and not (name == "device" and kind):  # that only names one
             _note_choice(m, value, call)
         if _is_global_rank(m, value):
             offered = (option for each in m.log.made for option in each.notes.options)

@@ -7,7 +7,7 @@ from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.readings import peek
 from torchmp_lint.analysis.core.surroundings import names_in
 from torchmp_lint.analysis.core.values import FALSE, Value
-from torchmp_lint.analysis.models.ranks.watching import follows_all, ledger, name_of
+from torchmp_lint.analysis.models.ranks.watching import Callee, follows_all, ledger
 from torchmp_lint.syntax import ir
 
 _KEEP_IT_FROZEN = ("to", "cuda", "eval", "half", "float", "load_state_dict", "prepare", "prepare_model")
@@ -18,9 +18,10 @@ def is_frozen(m: Machine, model: Value) -> bool:
 
 
 @follows_all
-def _note_freezing(m: Machine, subject: Value, call: Call, result: Value) -> Value:
+def _note_freezing(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
     """Nearly any other use of a frozen model may add an adapter to it, or thaw a part."""
-    name, frozen = name_of(subject, call), ledger(m).frozen
+    name = callee.name
+    frozen = ledger(m).frozen
     if call.before_dot and _freezes_all(m, name, call):
         model = peek(m, call.before_dot)
         frozen[id(model)] = model

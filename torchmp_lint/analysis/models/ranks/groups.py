@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 
 from torchmp_lint.analysis.core import guards
 from torchmp_lint.analysis.core.constants import across_traits
@@ -38,6 +39,7 @@ from torchmp_lint.analysis.core.values import (
 from torchmp_lint.analysis.models.python.environment import is_this_machine
 from torchmp_lint.analysis.models.ranks.watching import (
     GROUP,
+    Callee,
     Proceed,
     arguments_of,
     follows_all,
@@ -48,7 +50,7 @@ from torchmp_lint.analysis.models.ranks.watching import (
     watches,
 )
 from torchmp_lint.analysis.models.torch.collectives import is_world
-from torchmp_lint.knowledge import suggests
+from torchmp_lint.knowledge import Knowledge, suggests
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
@@ -172,9 +174,10 @@ def _build_sampler(m: Machine, subject: Value, call: Call, proceed: Proceed) -> 
 
 
 @follows_all
-def _note_other_makers(m: Machine, subject: Value, call: Call, result: Value) -> Value:
+def _note_other_makers(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
+    subject = callee.subject
     name = _unknown_name(m, subject, call)
-    is_likely = isinstance(subject, External) and _is_known_to_make_groups(m, subject.name)
+    is_likely = isinstance(subject, External) and _is_known_to_make_groups(m.knowledge, subject.name)
     if is_likely or (name and _may_set_ranks_up(name)):
         is_likely = is_likely or (suggests("sets_up", name) and suggests("of_groups", name))
         if m.first_time(_MAY_JOIN, m.context.process, is_likely):
@@ -192,12 +195,13 @@ def _unknown_name(m: Machine, subject: Value, call: Call) -> str:
     return "" if m.knowledge.fact(subject.name) else subject.name
 
 
-def _is_known_to_make_groups(m: Machine, name: str) -> bool:
-    library, fact = name.partition(".")[0], m.knowledge.fact(name)
+@lru_cache(maxsize=4096)
+def _is_known_to_make_groups(knowledge: Knowledge, name: str) -> bool:
+    library, fact = name.partition(".")[0], knowledge.fact(name)
     is_launcher = fact is not None and fact.kind == "launcher" and not fact.options.get("joins_group")
     if (fact and fact.kind == "joins_group") or suggests("sets_others_up", name.rpartition(".")[2]):
         return False
-    is_its_job = not m.knowledge.is_core(library) and (is_launcher or suggests("makes_groups", library))
+    is_its_job = not knowledge.is_core(library) and (is_launcher or suggests("makes_groups", library))
     return is_its_job or suggests("makes_groups", name)
 
 

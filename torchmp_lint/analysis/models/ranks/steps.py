@@ -21,12 +21,11 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.ranks.groups import note_wrapper
 from torchmp_lint.analysis.models.ranks.watching import (
+    Callee,
     Proceed,
     follows_all,
     is_rank,
-    kind_of,
     ledger,
-    name_of,
     watches,
 )
 from torchmp_lint.analysis.models.torch.collectives import is_world
@@ -85,8 +84,9 @@ def _call_model(m: Machine, model: Value, call: Call, proceed: Proceed) -> Value
 
 
 @follows_all
-def _call_method_of_lost_model(m: Machine, subject: Value, call: Call, result: Value) -> Value:
+def _call_method_of_lost_model(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
     """A library's model has methods that run its layers, such as `encode_text`."""
+    subject = callee.subject
     book = ledger(m)
     if (
         not book.parts
@@ -137,11 +137,11 @@ def _step(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
 
 
 @follows_all
-def _follow_gradients(m: Machine, subject: Value, call: Call, result: Value) -> Value:
-    name = name_of(subject, call)
+def _follow_gradients(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
+    subject, name, kind = callee
     if name in ("Join", "join_uneven_inputs") or (name == "join" and instances(receiver_of(m, call), "ddp")):
         m.signal(call.site, Sign.UNEVEN_INPUTS)
-    is_lost = isinstance(subject, Unknown) or (isinstance(subject, External) and not kind_of(m, subject))
+    is_lost = isinstance(subject, Unknown) or (isinstance(subject, External) and not kind)
     for wrapper in (each for value in call.values for each in instances(value, "ddp")) if is_lost else ():
         m.signal(call.site, Sign.WRAPPER_HANDED_OVER, wrapper)
     if traits_of(result) & LABELS and (name in _ENDS_THE_GRAPH or not grad_enabled(m)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 from torchmp_lint.analysis.core import guards
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -23,9 +24,19 @@ _LEDGER = Key("ledger")
 
 Proceed = Callable[[], Value]
 Watcher = Callable[[Machine, Value, Call, Proceed], Value]
-Follower = Callable[[Machine, Value, Call, Value], Value]
+Follower = Callable[[Machine, "Callee", Call, Value], Value]
 _WATCHERS: dict[str, Watcher] = {}
 _FOLLOWERS: list[Follower] = []
+
+
+class Callee(NamedTuple):
+    """A library's function, or the object whose method is called."""
+
+    subject: Value
+    name: str
+    """The last part of the function's name, or the method's."""
+    kind: str
+    """That of the function's fact, if it has one."""
 
 
 class Ledger(Value):
@@ -107,12 +118,14 @@ def arguments_of(m: Machine, subject: Value, call: Call) -> dict[str, Value]:
 
 @guards.library_call.model
 def _watch(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
+    kind = kind_of(m, subject)
     if isinstance(subject, External):
-        watcher = _WATCHERS.get(subject.name) or _WATCHERS.get(kind_of(m, subject))
+        watcher = _WATCHERS.get(subject.name) or _WATCHERS.get(kind)
     else:
         own = f"{subject.kind}.{call.name}" if isinstance(subject, Instance) else ""
         watcher = _WATCHERS.get(own) or _WATCHERS.get(f".{call.name}")
     result = watcher(m, subject, call, proceed) if watcher else proceed()
+    callee = Callee(subject, name_of(subject, call), kind)
     for follower in _FOLLOWERS:
-        result = follower(m, subject, call, result)
+        result = follower(m, callee, call, result)
     return result

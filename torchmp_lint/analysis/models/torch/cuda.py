@@ -88,7 +88,9 @@ def worst(devices: list[Device]) -> Device:
 
 def as_device(m: Machine, value: Value | None, *, certain: bool, spelled: str = "") -> Device | None:
     """The device that a value may name. Unless it is `certain` to be one, an unknown goes by its name."""
-    choices = options(value or NONE)
+    if value is None:
+        return None
+    choices = options(value)
     # Beside a device that is taken from a tensor, a fixed one is meant for runs without replicas.
     for taken in (REPLICA, UNSEEN) if m.context.forward else ():
         if taken in choices:

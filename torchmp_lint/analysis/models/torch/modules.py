@@ -70,10 +70,14 @@ def tree(module: Instance) -> Iterator[Instance]:
     while waiting:
         yield (current := waiting.pop())
         for key, value in current.cell.items():
-            if key is CHILDREN and isinstance(value, Container):
+            if type(value) is Items:
+                held = value.values
+            elif type(value) is Instance or type(value) is Union:
+                held = (value,)
+            elif key is CHILDREN and isinstance(value, Container):
                 held = containers.stored(value).values
             else:
-                held = value.values if type(value) is Items else (value,)
+                continue
             for each in held:
                 for child in each.options if type(each) is Union else (each,):
                     if type(child) is Instance and child not in seen and child.is_module:
@@ -190,18 +194,18 @@ def _same_module(m: Machine, module: Instance, call: Call) -> Value:
 @method(ANY_MODULE, "eval train")
 def _set_mode(m: Machine, module: Instance, call: Call) -> Value:
     mode = FALSE if call.name == "eval" else call.get(0, "mode") or TRUE
-    for part in tree(module):
+    parts = list(tree(module))
+    for part in parts:
         if part.cls:
             m.store.write(part, "training", mode)
-    for part in _overriding_train(module, call):
+    # A module's own `train` has been called already, if that is how its base's was reached.
+    for part in _overriding_train(parts[call.name == "train" :]):
         m.invoke(part, "train", call.site, mode)
     return module
 
 
-def _overriding_train(module: Instance, call: Call) -> list[Instance]:
+def _overriding_train(parts: list[Instance]) -> list[Instance]:
     """The outermost parts with a `train` of their own, one of each class. Torch calls these in turn."""
-    # A module's own `train` has been called already, if that is how its base's was reached.
-    parts = list(tree(module))[call.name == "train" :]
     overriding = [each for each in parts if defines(each.cls, "train")]
     inner = {part for each in overriding for part in tree(each) if part is not each}
     return list({each.cls: each for each in reversed(overriding) if each not in inner}.values())

@@ -39,6 +39,7 @@ from torchmp_lint.analysis.core.values import (
     SliceValue,
     Slot,
     Tensor,
+    Union,
     Unknown,
     Value,
     all_traits,
@@ -55,7 +56,7 @@ def as_tensor(value: Value) -> Tensor | None:
     """The one tensor that stands for all that a value may be."""
     if isinstance(value, Tensor):
         return value
-    tensors = [option for option in options(value) if isinstance(option, Tensor)]
+    tensors = [each for each in value.options if type(each) is Tensor] if type(value) is Union else None
     if not tensors:
         return None
     chosen = next((tensor for tensor in tensors if tensor.stray), tensors[0])
