@@ -265,7 +265,8 @@ def _builds_a_new_dataset(m: Machine, function: Function, call: Call) -> bool:
 
 def _holds_local_code(value: Value) -> bool:
     """A call that is handed a container with a lambda in it may take the lambda out."""
-    held = (stored(each).element for each in options(value) if isinstance(each, Container))
+    containers = (each for each in options(value) if isinstance(each, Container))
+    held = (item for each in containers for item in stored(each).values)
     return any(isinstance(each, Function) and is_local(each) for item in held for each in options(item))
 
 

@@ -32,6 +32,7 @@ from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.values import (
     NONE,
     OTHERS,
+    Class,
     External,
     Function,
     Instance,
@@ -57,7 +58,7 @@ from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.finding import Environment
 from torchmp_lint.source.file import is_notebook_name
 from torchmp_lint.syntax import ir
-from torchmp_lint.syntax.places import TOP_LEVEL, Site
+from torchmp_lint.syntax.places import TOP_LEVEL, Site, own_name
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 SPAWNED = ("spawn", "forkserver")
@@ -269,6 +270,12 @@ class Program:
     @property
     def import_seeds(self) -> bool:
         return self._machine.interpreters.import_seeds
+
+    def is_global(self, cls: Class) -> bool:
+        """Whether a class is bound under its own name, or an unknown one, in the file that has made it."""
+        module = self._machine.imports.modules.get(cls.site.file)
+        bound = (module.cell.get(key, NONE) for key in (own_name(cls.qualname), OTHERS)) if module else ()
+        return any(cls in held(self.settle(each)) for each in bound)
 
     def is_loaded_by_path(self, file: str) -> bool:
         return file in self._machine.interpreters.loaded_by_path

@@ -38,7 +38,7 @@ Answer = TypeVar("Answer")
 # The kinds of table. See `memo.py`.
 PROJECT, SHAPE, FOLDER, FILE, IMPORTS = "project", "shape", "folder", "file", "imports"
 LISTS, CONFIG_TEXT, CONFIG_FILES, NAMES = "lists", "config text", "config files", "names"
-SEARCH_PATH = "search path"
+SEARCH_PATH, NAMESAKES = "search path", "namesakes"
 # A file's rows are its chunks' code, and these.
 _EFFECTS, _BINDS, _SET_LATER, _ENTRIES, _RELATIVE = "!", "?", "=", "<entries>", "<relative>"
 _UNPLANNED = FilePlan([], "", 0, [], [], None)
@@ -163,6 +163,17 @@ class Database:
     @cached_property
     def _distributions(self) -> list[str]:
         return distributions_among(self.project.files)
+
+    def called(self, name: str) -> list[str]:
+        self._reads.add((NAMESAKES, name, ""))
+        return self._by_name.get(name, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for file in self.project.files:
+            found.setdefault(file.rpartition("/")[2], []).append(file)
+        return found
 
     def may_bind(self, file: str, name: str) -> bool:
         self._reads.add((FILE, file, _BINDS + name) if self.plan else (SHAPE, file, ""))
@@ -295,6 +306,8 @@ class Database:
             return [*self._config_files]
         if kind == SEARCH_PATH:
             return [self._added_folders, self._distributions]
+        if kind == NAMESAKES:
+            return [*self._by_name.get(subject, ())]
         if kind == NAMES:
             return [*self.plan, *sorted(self._lists)]
         if kind == LISTS:

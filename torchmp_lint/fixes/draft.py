@@ -51,6 +51,9 @@ class _Folders:
     def may_bind(self, file: str, name: str) -> bool:
         return True
 
+    def called(self, name: str) -> Sequence[str]:
+        return ()  # a repair follows no import that is only a guess
+
     def memoised(self, ask: Callable[..., Any], *arguments: Hashable) -> Any:
         if (ask, arguments) not in self._answers:
             self._answers[ask, arguments] = ask(*arguments)

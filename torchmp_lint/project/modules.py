@@ -33,6 +33,9 @@ class Files(Protocol):
     def distributions(self) -> Sequence[str]:
         """What `plan.distributions_among` gives for the project's files."""
 
+    def called(self, name: str) -> Sequence[str]:
+        """The project's files that have this name, in whatever folder."""
+
     def memoised(self, ask: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """`ask(*arguments)`, worked out once."""
 
@@ -80,7 +83,23 @@ class Modules:
             return candidates[0] if candidates else None
         # A plain folder such as `datasets` is no library where the import names a file in it.
         inner = self._files.memoised(self._candidates, f"{module}.{name}", folder, script_folder)
-        return next((self.at(posixpath.dirname(each.stem)) for each in inner if each.file), None)
+        found = next((self.at(posixpath.dirname(each.stem)) for each in inner if each.file), None)
+        return found or self._files.memoised(self._nearest_elsewhere, module, name, script_folder or folder)
+
+    def _nearest_elsewhere(self, module: str, name: str, folder: str) -> Target | None:
+        """A folder may be put on the path out of sight. Take the one nearest module with the name."""
+        top, path = module.partition(".")[0], "/" + module.replace(".", "/") + ".py"
+        if not top or self._knowledge.is_core(top) or self._knowledge.is_library(top):
+            return None
+        nearness = {
+            file: len(posixpath.commonpath([file, folder]))
+            for file in self._files.called(posixpath.basename(path))
+            if file.endswith(path)
+            and not self.is_package(file.removesuffix(path))
+            and self._files.may_bind(file, name)
+        }
+        nearest = [file for file, shared in nearness.items() if shared == max(nearness.values())]
+        return target_of(nearest[0]) if len(nearest) == 1 else None
 
     def packages_above(self, target: Target, module: str) -> list[Target]:
         """The packages that importing `module` runs first, outermost first."""

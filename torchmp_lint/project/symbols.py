@@ -145,12 +145,15 @@ class Symbols:
         if isinstance(symbol, str):
             return [self._knowledge.canonical(f"{symbol}.{name}")]
         if isinstance(symbol, Target):
-            inner = self._modules.inside(symbol, name)
-            bound = self._bound(symbol.file, name) if symbol.file else ()
-            return [*bound, inner] if inner and inner not in bound else bound
+            return self._in_module(symbol, name) or self._in_module(symbol, "__getattr__")
         if self.is_class(symbol):
             return self.attribute(symbol, name)
         return [found for cls in self._classes_held(symbol) for found in self.attribute(cls, name)]
+
+    def _in_module(self, module: Target, name: str) -> tuple[Symbol, ...]:
+        inner = self._modules.inside(module, name)
+        bound = self._bound(module.file, name) if module.file else ()
+        return (*bound, inner) if inner and inner not in bound else bound
 
     def _classes_held(self, symbol: DefId) -> list[DefId]:
         """The classes that are named where a variable is assigned."""
@@ -172,7 +175,11 @@ class Symbols:
             found = [each for binding in bindings.get(name, ()) for each in self._value(file, binding)]
             for star in bindings.get("*", ()) if not found else ():
                 for source in self._value(file, star):
-                    members = self._member(source, name)
+                    members = (
+                        self._in_module(source, name)
+                        if isinstance(source, Target)
+                        else self._member(source, name)
+                    )
                     found += [m for m in members if not isinstance(source, str) or m in self._knowledge.facts]
             self._named[file, name] = tuple(dict.fromkeys(found))
         return self._named.get((file, name), ())

@@ -21,6 +21,8 @@ def nameless(program: Program) -> Iterator[tuple[Send, Parcel, Function | Class]
         if send.boundary.by_value or not isinstance(value, Function | Class):
             continue
         is_renamed = any(name in value.cell for name in _RENAMING)
+        if isinstance(value, Class) and value.is_made_by_a_call:
+            is_renamed = is_renamed or program.is_global(value)
         if ("<locals>" in value.qualname or "<lambda>" in value.qualname) and not is_renamed:
             yield send, parcel, value
 

@@ -1,9 +1,10 @@
 """A function or class that is defined inside a function is sent to another process.
 
 Pickle stores a function or class as a name to import, and an instance with the name of its class. What is
-defined inside a function cannot be imported. A decorator's wrapper is such a function, unless it takes the
-wrapped function's name with `functools.wraps`. A cache that is made by a call, as in
-`self.load = lru_cache()(self.read)`, takes a name under which pickle then finds something else.
+defined inside a function cannot be imported, nor can a class that `type` or `namedtuple` makes there. A
+decorator's wrapper is such a function, unless it takes the wrapped function's name with `functools.wraps`. A
+cache that is made by a call, as in `self.load = lru_cache()(self.read)`, takes a name under which pickle then
+finds something else.
 
 It is a warning, or is not reported, wherever a lambda would be.
 """
@@ -43,11 +44,17 @@ def check(program: Program) -> Iterator[Hazard]:
                 send_notes(send, parcel.route, parcel.slot),
                 method_of(send),
                 help=moving_help(program, definition) or _repair(program, definition),
-                error=f"Can't pickle local object '{definition.qualname}'",
+                error=_error(definition),
                 hints=obstacles(program, definition),
                 marks=marks[definition.site],
             )
             yield if_sent(hazard, parcel)
+
+
+def _error(definition: Function | Class) -> str:
+    if isinstance(definition, Class) and definition.is_made_by_a_call:
+        return "Can't pickle <class"
+    return f"Can't pickle local object '{definition.qualname}'"
 
 
 def _repair(program: Program, definition: Function | Class) -> str:

@@ -6,8 +6,9 @@ they are also registered elsewhere, all that works, but under `DataParallel` eve
 holds the originals.
 
 It is an error when a program trains, saves or moves the module, or wraps it, and a warning while none does.
-It is not reported for layers without parameters, or for a frozen model that the program moves by itself and
-calls under `no_grad` (`--strict` reports that).
+It is not reported for layers without parameters, for those that the program moves by itself and whose
+parameters are all constants, or for a frozen model that it moves and calls under `no_grad` (`--strict`
+reports that).
 """
 
 from __future__ import annotations
@@ -54,6 +55,8 @@ def check(program: Program) -> Iterator[Hazard]:
         wrapper = program.wrapper_of(slot.owner)
         if is_registered or (wrapper and wrapper.is_sure):
             yield from as_reached(call, under_data_parallel(program, call, slot.owner, hazard))
+        elif _are_placed_constants(program, call):
+            continue
         elif _is_met(program, call):
             yield from as_reached(call, [hazard])
         elif program.strict or not _is_placed_apart(program, call):
@@ -72,6 +75,17 @@ def _is_met(program: Program, call: LooseCall) -> bool:
     # A list of one is the usual way to hide a frozen model on purpose.
     is_hidden = program.stored(call.container).count == 1 or call.context.grad_enabled is False
     return owner.listed and not _is_listed(program, call) and not is_hidden
+
+
+def _are_placed_constants(program: Program, call: LooseCall) -> bool:
+    """Whether the layers have nothing to learn, and the program moves them by itself."""
+    layer = call.module.notes
+    return (layer.reaches_gpu or layer.follows_the_input) and not any(
+        part.option("weights")
+        or part.notes.half_built
+        or part.notes.parameter_origins - part.notes.constant_origins
+        for part in program.parts(call.module)
+    )
 
 
 def _is_placed_apart(program: Program, call: LooseCall) -> bool:

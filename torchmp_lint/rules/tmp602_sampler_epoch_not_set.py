@@ -114,9 +114,10 @@ def _may_shuffle(program: Program, sampler: Instance) -> bool:
 
 def _samplers(program: Program, loader: Instance) -> Iterator[tuple[Instance, str]]:
     held = [(loader.cell.get(option), option) for option in ("sampler", "batch_sampler")]
-    for batches in instances(loader.cell.get("batch_sampler"), "batch_sampler"):
-        if not program.may_do(batches, Effect.SETS_EPOCH, "__iter__"):
-            held.append((batches.cell.get("sampler"), "batch_sampler.sampler"))
+    for value, path in held.copy():
+        for batches in instances(value, "batch_sampler"):
+            if not program.may_do(batches, Effect.SETS_EPOCH, "__iter__"):
+                held.append((batches.cell.get("sampler"), f"{path}.sampler"))
     for value, path in held:
         for sampler in instances(value):
             is_home_made = sampler.cell.get("epoch") == _FIRST and program.defines(sampler.cls, "set_epoch")

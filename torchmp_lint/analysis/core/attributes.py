@@ -48,6 +48,9 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.syntax.places import Site
 
+_OF_NAMED_TUPLES = {"_asdict": "dataclasses.asdict", "_replace": "dataclasses.replace"}
+"""Their methods, each with the function that does the same."""
+
 
 def attribute(m: Machine, base: Value, name: str, site: Site) -> Value:
     if m.imports.parent and isinstance(base, (Instance, Class)):
@@ -161,6 +164,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
         return attributes_of(m, instance, site)
     if name == "__class__":
         return cls or UNKNOWN
+    if cls and cls.is_tuple and name in _OF_NAMED_TUPLES:
+        return Bound(External(_OF_NAMED_TUPLES[name]), instance)
     if instance.watched:
         m.emit(Access(site, instance, name, m.frame.function))
     if (instance.kind, name) in ATTRIBUTES:

@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.events import FIRST_RANK
 from torchmp_lint.analysis.core.machine import Call, Machine, Path
 from torchmp_lint.analysis.core.ranks import IS_FIRST_RANK
 from torchmp_lint.analysis.core.readings import peek, read
+from torchmp_lint.analysis.core.store import Changes
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
     NONE,
@@ -25,6 +26,7 @@ from torchmp_lint.analysis.core.values import (
     Union,
     Unknown,
     Value,
+    instances,
     one_for_each,
     options,
     traits_of,
@@ -43,23 +45,46 @@ def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: P
     # The condition is still recorded, since it may be the program's way to pick one rank.
     earlier = settled_tests.earlier_outcome(m, test) if m.context.tested else None
 
+    present, is_there_if = _tested_for_presence(m, test)
+    written: dict[bool, Changes] = {}
+
     def take(path: Path, outcome: bool) -> Value | None:
         if earlier not in (None, outcome):
             return None
         ranks = possible_ranks(by_rank, outcome)
         if ranks is not None:
             m.ranks &= ranks
-        outer = m.context
+        outer, position = m.context, len(m.store.trail)
         _narrow(m, test, outcome)
         result = path()
         m.context = outer
+        if present and result is not None:
+            written[outcome] = m.store.changes(position)
         return result
 
     paths = partial(take, then, True), partial(take, otherwise, False)
     if m.watches_ranks:
         reading = read(m, test, condition)._replace(is_settled=earlier is not None)
-        return guards.follow(m, "test", paths, reading, condition)
-    return m.either(*paths)
+        result = guards.follow(m, "test", paths, reading, condition)
+    else:
+        result = m.either(*paths)
+    # On the side where an object is missing, it does not keep its earlier attributes either.
+    for (target, key), value in written.get(is_there_if, {}).items():
+        if target in present and (target, key) not in written.get(not is_there_if, ()):
+            m.store.write(target, key, value)
+    return result
+
+
+def _tested_for_presence(m: Machine, test: ir.Expr) -> tuple[list[Instance], bool]:
+    """For `if dataset is not None:` and the like: the objects it may be, and the outcome if it is one."""
+    if isinstance(test, ir.Not):
+        present, outcome = _tested_for_presence(m, test.operand)
+        return present, not outcome
+    if isinstance(test, ir.Compare) and test.right == ir.Literal(None):
+        value, outcome = peek(m, test.left), test.operator in ("is not", "!=")
+    else:
+        value, outcome = peek(m, test) if isinstance(test, (ir.Name, ir.Attribute)) else NONE, True
+    return instances(value) if type(value) is Union and NONE in value.options else [], outcome
 
 
 def _presence_by_rank(m: Machine, test: ir.Expr) -> Value | None:

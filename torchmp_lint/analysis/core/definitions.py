@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from torchmp_lint.analysis.core import enums, hooks, imports, names, surroundings
 from torchmp_lint.analysis.core.events import FIRST_RANK
 from torchmp_lint.analysis.core.frames import run_frame
@@ -173,8 +175,26 @@ def _make_classes(m: Machine, node: ir.ClassDef) -> Value:
 
 
 def _make_class(m: Machine, node: ir.ClassDef, bases: list[Value]) -> Class:
-    cls = m.new(Class, m.site(node.at))
-    cls.qualname = qualified(m, node.name)
+    cls = derive(m, m.site(node.at), node.name, bases)
+    scope = m.new(Scope, cls.site)
+    scope.cell, scope.parent = cls.cell, _closure(m)
+    frame = Frame(scope, m.frame.module, m.frame.chunk, cls.qualname)
+    frame.defining = cls
+    run_frame(m, frame, node.body, cls.site)
+    complete(m, cls)
+    if hook := find(cls, "__init_subclass__", after=cls):
+        keywords = {name: m.evaluate(value) for name, value in node.keywords if name != "metaclass"}
+        m.call(
+            hook.function if isinstance(hook, Descriptor) else hook, Call(cls.site, cls, keywords=keywords)
+        )
+    _run_metaclass(m, node, cls, bases)
+    return cls
+
+
+def derive(m: Machine, site: Site, name: str, bases: Iterable[Value]) -> Class:
+    """A new class that has only what it inherits."""
+    cls = m.new(Class, site)
+    cls.qualname = qualified(m, name)
     inherited: list[Class] = []
     for base in bases:
         if isinstance(base, Class):
@@ -194,24 +214,17 @@ def _make_class(m: Machine, node: ir.ClassDef, bases: list[Value]) -> Class:
             _inherit_external(m, cls, base)
     # A shared base comes after all that derive from it, as in Python's own order.
     cls.order = (cls, *reversed(dict.fromkeys(reversed(inherited))))
-    scope = m.new(Scope, cls.site)
-    scope.cell, scope.parent = cls.cell, _closure(m)
-    frame = Frame(scope, m.frame.module, m.frame.chunk, cls.qualname)
-    frame.defining = cls
-    run_frame(m, frame, node.body, cls.site)
+    return cls
+
+
+def complete(m: Machine, cls: Class) -> None:
+    """Work out what kind of class it is, once it has its own members."""
     if cls.fact is None and (containers := cls.library_bases & _CONTAINERS.keys()):
         cls.fact = Fact(_CONTAINERS[min(containers)], min(containers))
     if cls.fact is None and defines(cls, "forward"):
         cls.fact = m.knowledge.fact_of_forward(cls.library_bases)
     if any((fact := m.knowledge.fact(base)) and fact.kind == "enum" for base in cls.library_bases):
         enums.make_members(m, cls)
-    if hook := find(cls, "__init_subclass__", after=cls):
-        keywords = {name: m.evaluate(value) for name, value in node.keywords if name != "metaclass"}
-        m.call(
-            hook.function if isinstance(hook, Descriptor) else hook, Call(cls.site, cls, keywords=keywords)
-        )
-    _run_metaclass(m, node, cls, bases)
-    return cls
 
 
 def _run_metaclass(m: Machine, node: ir.ClassDef, cls: Class, bases: list[Value]) -> None:

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, hooks, imports, platform_tests
+from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.events import Access, Pass
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
@@ -39,6 +40,7 @@ from torchmp_lint.analysis.core.values import (
     traits_of,
 )
 from torchmp_lint.analysis.core.work import History
+from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.syntax import ir
 
@@ -212,7 +214,12 @@ def _is_straight(body: ir.Block) -> bool:
 
 
 def has_no_room(callee: Value, call: Call) -> bool:
-    """Whether it is a function with fewer positional parameters than the call has arguments."""
+    """Whether it has fewer positional parameters than the call has arguments."""
+    if isinstance(callee, Instance) and callee.is_module and len(call.args) > 1:
+        if callee.cls is None:
+            return callee.fact is not None and suggests("takes_one_input", callee.fact.short_name)
+        forward = None if defines(callee.cls, "__call__") else find(callee.cls, "forward")
+        return forward is not None and has_no_room(forward, call.with_args(callee, *call.args))
     if not isinstance(callee, Function):
         return False
     kinds = [parameter.kind for parameter in callee.node.parameters]

@@ -11,10 +11,11 @@ from typing import Any
 from torchmp_lint.analysis.core import hooks, names
 from torchmp_lint.analysis.core.events import ALL_RANKS, Caller, Context
 from torchmp_lint.analysis.core.frames import run_frame
-from torchmp_lint.analysis.core.machine import Frame, Imports, Machine
+from torchmp_lint.analysis.core.machine import Call, Frame, Imports, Machine
 from torchmp_lint.analysis.core.process_state import NVML_CHECK
 from torchmp_lint.analysis.core.values import (
     ITEMS,
+    NEVER,
     TRUE,
     Const,
     External,
@@ -25,6 +26,7 @@ from torchmp_lint.analysis.core.values import (
     Sequence,
     Unknown,
     Value,
+    named,
 )
 from torchmp_lint.project.modules import Target, target_of
 from torchmp_lint.source.file import is_notebook_name
@@ -148,10 +150,20 @@ def local_copy(m: Machine, module: Module) -> Module:
 
 
 def module_attribute(m: Machine, module: Module, name: str, site: Site) -> Value:
+    if _is_left_to_getattr(m, module, name):
+        answer = m.call(names.settle(module.cell["__getattr__"]), Call(site, Const(name)))
+        return Unknown(name) if answer is NEVER else named(answer, name)
     found = names.read_global(m, module, name, site)
     if found is None and (target := _submodule(m, module, name)):
         return out_of_order(m, m.imports, lambda: _as_bound_in(m, module, name, load(m, target, site)))
     return found or Unknown(name)
+
+
+def _is_left_to_getattr(m: Machine, module: Module, name: str) -> bool:
+    """Whether a module has a `__getattr__`, and no global or file of this name."""
+    if "__getattr__" not in module.cell or name in module.cell or name.startswith("__"):
+        return False
+    return not (_submodule(m, module, name) or names.from_stars(m, module, name, set()))
 
 
 def _submodule(m: Machine, module: Module, name: str) -> Target | None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from torchmp_lint.analysis.core import guards, names
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.events import Departure, Loop
 from torchmp_lint.analysis.core.machine import Machine, OpenLoop
+from torchmp_lint.analysis.core.ranks import UNCOUNTED
 from torchmp_lint.analysis.core.readings import peek
 from torchmp_lint.analysis.core.surroundings import shape
 from torchmp_lint.analysis.core.values import (
     COUNTER,
+    FALSE,
     NONE,
     NUMBER,
     OTHERS,
@@ -191,10 +194,11 @@ def _carries_over(m: Machine, position: int) -> bool:
 
 
 def _forget_counters(m: Machine, body: ir.Block) -> None:
-    for name in _counters(body):
+    for name, places in Counter(_counters(body)).items():
         scope = names.scope_for(m, name)
-        if isinstance(scope.cell.get(name), Const):
-            m.store.write(scope, name, NUMBER)
+        if isinstance(start := scope.cell.get(name), Const):
+            is_from_zero = m.watches_ranks and start == FALSE and places == 1
+            m.store.write(scope, name, UNCOUNTED if is_from_zero else NUMBER)
 
 
 def _counters(block: ir.Block) -> Iterator[str]:

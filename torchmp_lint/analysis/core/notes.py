@@ -88,6 +88,10 @@ class Notes:
     pre_hooks: tuple[Instance, ...] = ()
     buffers: frozenset[Hashable] = frozenset()
     parameter_origins: frozenset[Site] = frozenset()
+    constant_origins: frozenset[Site] = frozenset()
+    """Those of its parameters that are made with `requires_grad=False`."""
+    follows_the_input = False
+    """Whether a pass moves it to its input's device."""
     reaches_gpu = False
     """Whether the program or a framework moves it to a GPU at some point."""
     listed = False

@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.values import (
     FALSE,
     GLOBAL_RANK,
     NUMBER,
+    SMALL,
     TRUE,
     Const,
     PerRank,
@@ -28,6 +29,8 @@ from torchmp_lint.knowledge import suggests
 RANK = PerRank(Const(0), Const(1))
 RANK_AMONG_MACHINES = PerRank(Const(0), Const(1), BY_RANK | GLOBAL_RANK)
 IS_FIRST_RANK = PerRank(TRUE, FALSE)
+UNCOUNTED = Unknown("<uncounted>", SMALL)
+"""In a loop, a count that began at zero and grows in one place. On a rank that skips that, it is zero."""
 
 
 def by_name(name: str) -> Value | None:
@@ -55,7 +58,7 @@ def as_seen(m: Machine, value: Value) -> Value:
 
 def as_raised(m: Machine, old: Value | None, new: Value) -> Value:
     """A flag that one rank raises or works out is still down on the other, and a count is still zero."""
-    if old != FALSE or new == FALSE or m.ranks not in (FIRST_RANK, OTHER_RANK):
+    if old not in (FALSE, UNCOUNTED) or new == FALSE or m.ranks not in (FIRST_RANK, OTHER_RANK):
         return new
     if not all(each in (TRUE, FALSE) or isinstance(each, (Unknown, Tensor)) for each in options(new)):
         return new

@@ -382,6 +382,8 @@ class Class(Heap):
     is_record = False
     """Whether its constructor fills its `fields`, as a dataclass's does."""
     is_tuple = False
+    is_made_by_a_call = False
+    """Pickle then looks for it under its bare name, among the globals of the file that made the call."""
     library_bases: frozenset[str] = frozenset()
     members: tuple[Const, ...] = ()
     """Those of an enum."""

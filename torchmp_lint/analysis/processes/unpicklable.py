@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from torchmp_lint.analysis.core.values import External, Instance, Module, Sequence, SomeModule, Value
+from torchmp_lint.analysis.core.values import (
+    Dictionary,
+    External,
+    Instance,
+    Module,
+    Sequence,
+    SomeModule,
+    Value,
+)
 from torchmp_lint.knowledge import Fact, builtin_knowledge
 
 BY_VALUE = ("dill", "cloudpickle")
@@ -32,6 +40,9 @@ def why_unpicklable(value: Value, purpose: str, pickler: str = "") -> Refusal | 
         return _as_stated(fact, pickler) if fact and fact.kind == "stream" else None
     if isinstance(value, Sequence):
         return _of_iterator(value.kind, pickler)
+    if isinstance(value, Dictionary) and value.kind == "mappingproxy" and pickler not in BY_VALUE:
+        error = "cannot pickle 'mappingproxy' object"
+        return Refusal("a read-only view", error, "types.MappingProxyType", "keep `dict(...)` of it")
     if not isinstance(value, Instance) or value.fact is None or value.notes.is_array:
         return None
     if value.option("error") or (value.option("spawn_error") and purpose == "start" and not pickler):

@@ -102,8 +102,15 @@ def _imports_of(draft: Draft, module: ParsedModule) -> Iterator[tuple[Path, Impo
         for item in index.imports if path != module.path else ():
             whole = item.module + "." * (not item.module.endswith(".")) + item.name
             names = (item.module, whole) if item.name not in ("", "*") else (item.module,)
-            if item.module == "__main__" or module.path in (draft.imported_file(path, n) for n in names):
+            if item.module == "__main__" or any(_may_mean(draft, path, each, module) for each in names):
                 yield path, item
+
+
+def _may_mean(draft: Draft, importer: Path, dotted: str, module: ParsedModule) -> bool:
+    """A name that is not found may be this file's, on a search path that is set out of sight."""
+    found = draft.imported_file(importer, dotted)
+    is_namesake = module.path.as_posix().endswith(f"/{dotted.replace('.', '/')}.py")
+    return found == module.path or (found is None and is_namesake)
 
 
 def _names_taken(draft: Draft, other: ParsedModule, module: ParsedModule) -> Iterator[set[str]]:

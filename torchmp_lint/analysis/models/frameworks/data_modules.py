@@ -6,7 +6,7 @@ from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import initialiser, keep_arguments, method
-from torchmp_lint.analysis.core.values import NONE, UNKNOWN, Instance, Value
+from torchmp_lint.analysis.core.values import NONE, TRUE, UNKNOWN, Instance, Value
 
 _DATASETS = {
     "train_dataloader": "train_dataset",
@@ -34,6 +34,7 @@ def _loader(m: Machine, module: Instance, call: Call) -> Value:
     if not module.option("loader"):
         return UNKNOWN
     given = {name: value for name, value in module.notes.arguments.items() if name not in _DATASETS.values()}
+    given = dict.fromkeys(module.option("switched_on") or (), TRUE) | given
     arguments = Call(call.site, module.cell.get(_DATASETS[call.name], UNKNOWN), keywords=given)
     arguments.open = module.notes.open
     return m.call(names.external(m, module.option("loader")), arguments)

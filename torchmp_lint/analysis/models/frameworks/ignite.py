@@ -19,13 +19,18 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Items,
     Key,
+    Mark,
     Sequence,
     Value,
     instances,
+    integer,
 )
+from torchmp_lint.analysis.models.multiprocessing.processes import boundary_of
 from torchmp_lint.analysis.models.python import callbacks
 from torchmp_lint.analysis.models.torch import loaders
+from torchmp_lint.analysis.processes import children
 from torchmp_lint.knowledge import Fact
+from torchmp_lint.source.file import is_notebook_name
 
 _HANDLERS = Key("handlers")
 
@@ -101,7 +106,7 @@ def _run(m: Machine, engine: Instance, call: Call) -> Value:
 
 @initialiser("ignite_parallel")
 def _set_ranks_up(m: Machine, parallel: Instance, call: Call) -> None:
-    """Whether it starts ranks, joins a launcher's or runs alone is up to its settings, and is left open."""
+    keep_arguments(m, parallel, call)
 
 
 @method("ignite_parallel", "__enter__")
@@ -111,5 +116,12 @@ def _enter(m: Machine, parallel: Instance, call: Call) -> Value:
 
 @method("ignite_parallel", "run")
 def _run_as_rank(m: Machine, parallel: Instance, call: Call) -> Value:
+    """Whether the function runs in a new rank, a launcher's or alone is up to settings, and is left open."""
+    count = parallel.cell.get("nproc_per_node", NONE)
+    if count != NONE and not is_notebook_name(m.entry.file):
+        boundary = boundary_of(parallel, "launcher", "`Parallel`", integer(count))
+        method = children.chosen_method(parallel.cell.get("start_method"), parallel.site)
+        sent = {"func": call.first, "args": m.new_tuple(call.site, *call.values[1:])}
+        children.start(m, boundary, call.site, method or Mark(parallel.site, "spawn"), sent)
     m.call(call.first, call.with_args(RANK, *call.args[1:]))
     return NONE

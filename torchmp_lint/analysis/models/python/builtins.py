@@ -213,6 +213,8 @@ def _aggregate(m: Machine, call: Call) -> Value:
         return traces.follow_any(m, added, traces.Step("operand", call.site, "+"), total)
     if call.name == "sum" and (parts := instances(items.element, "dataset")):
         return m.invoke(items.element, "__add__", call.site, join_all(parts))
+    if call.name != "sum" and "key" in call.keywords and instances(items.element):
+        return items.element
     numbers = [number for value in items.values if (number := integer(value)) is not None]
     if (
         items.exact

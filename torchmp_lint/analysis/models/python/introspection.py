@@ -46,6 +46,7 @@ from torchmp_lint.analysis.core.values import (
     some_of,
     traits_of,
 )
+from torchmp_lint.analysis.models.python import records
 from torchmp_lint.analysis.models.python.builtins import builtin
 from torchmp_lint.analysis.models.torch import unwrapping, wrappers
 from torchmp_lint.analysis.models.torch.datasets import INDEX
@@ -68,7 +69,7 @@ def _super(m: Machine, call: Call) -> Value:
 @builtin("type")
 def _type(m: Machine, call: Call) -> Value:
     if len(call.args) != 1:
-        return UNKNOWN
+        return records.made_by_type(m, call) if len(call.args) == 3 else UNKNOWN
     if isinstance(call.first, Instance):
         return call.first.cls or UNKNOWN
     return join_all(map(_exact_type, options(call.first)))
@@ -95,6 +96,9 @@ def _namespace(m: Machine, call: Call) -> Value:
 @builtin("locals")
 def _locals(m: Machine, call: Call) -> Value:
     scope = m.frame.scope
+    # A comprehension's own scope is open already, and still empty, while its first source is evaluated.
+    if not scope.cell and scope.parent and m.frame.function and scope.site != m.frame.function.site:
+        scope = scope.parent
     if isinstance(scope, Module):
         return attributes.attributes_of(m, scope, call.site)
     return m.new_dictionary(call.site, scope.cell)

@@ -1,9 +1,9 @@
-"""Namespaces, named tuples, dataclasses, enums and parsed command lines."""
+"""Namespaces, dataclasses, and the classes that calls make: named tuples, enums and those of `type`."""
 
 from __future__ import annotations
 
 from torchmp_lint.analysis.core import containers, enums
-from torchmp_lint.analysis.core.definitions import qualified
+from torchmp_lint.analysis.core.definitions import complete, derive
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
@@ -16,6 +16,8 @@ from torchmp_lint.analysis.core.values import (
     Value,
     constant,
     instances,
+    join_all,
+    options,
 )
 from torchmp_lint.analysis.models.python.builtins import make_dictionary
 from torchmp_lint.knowledge import Fact
@@ -33,15 +35,26 @@ def _namedtuple(m: Machine, fact: Fact, call: Call) -> Value:
     spelled = (
         map(constant, containers.stored(given).values) if isinstance(given, Sequence) else [constant(given)]
     )
-    cls = m.new(Class, call.site)
-    cls.qualname, cls.order, cls.is_record, cls.is_tuple = (
-        qualified(m, str(constant(call.first))),
-        (cls,),
-        True,
-        True,
-    )
+    cls = derive(m, call.site, str(constant(call.first)), ())
+    cls.is_record = cls.is_tuple = cls.is_made_by_a_call = True
     cls.fields = tuple(name for text in spelled for name in str(text).replace(",", " ").split())
     return cls
+
+
+def made_by_type(m: Machine, call: Call) -> Value:
+    """`type(name, bases, members)`. Where a base is one of several, there is a class for each."""
+    name, bases, members = constant(call.first), m.iterate(call.args[1], call.site), call.args[2]
+    if not (bases.exact and isinstance(members, Dictionary) and (isinstance(name, str) or m.frame.function)):
+        return UNKNOWN
+    choices = [options(each) for each in bases.values]
+    made = []
+    for number in range(max(map(len, choices), default=1)):
+        cls = derive(m, call.site, name or "...", [each[number % len(each)] for each in choices])
+        cls.cell.update({key.value: value for key, value in containers.entries(members)})
+        cls.is_made_by_a_call = True
+        complete(m, cls)
+        made.append(cls)
+    return join_all(made)
 
 
 @function("enum")

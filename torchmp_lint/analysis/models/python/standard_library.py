@@ -24,6 +24,7 @@ from torchmp_lint.analysis.core.values import (
     UNKNOWN,
     Const,
     Container,
+    Dictionary,
     Instance,
     Items,
     Sequence,
@@ -64,6 +65,15 @@ def _passthrough(m: Machine, fact: Fact, call: Call) -> Value:
 @function("mapping")
 def _mapping(m: Machine, fact: Fact, call: Call) -> Value:
     return make_dictionary(m, call)
+
+
+@function("mapping_proxy")
+def _read_only_view(m: Machine, fact: Fact, call: Call) -> Value:
+    if not isinstance(shown := call.first, Dictionary):
+        shown = make_dictionary(m, call)
+    view = m.new(Dictionary, call.site)
+    view.kind, view.cell, view.fill = "mappingproxy", shown.cell, shown.fill
+    return view
 
 
 @function("from_keys")

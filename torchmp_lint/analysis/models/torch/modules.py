@@ -176,6 +176,7 @@ def _move(m: Machine, module: Instance, call: Call) -> Value:
         module.notes.arguments = {
             name: each for name, each in given if not suggests("buffer_of_a_loss", name)
         }
+    module.notes.follows_the_input |= device == REPLICA
     if device and device != REPLICA:
         for part in tree(module):
             m.store.write(part, DEVICE, device)

@@ -52,6 +52,7 @@ def stored(m: Machine, slot: Slot, value: Value) -> Value:
             slot.owner.kind == "layer" and not value.traits & NEEDS_GRAD
         )
         notes.parameter_origins |= {value.origin}
+        notes.constant_origins |= set() if value.traits & NEEDS_GRAD else {value.origin}
         return value
     if value.traits & BUFFER and notes.constructing:
         notes.buffers |= {slot.name}  # whatever is assigned to a buffer's name later is a buffer too

@@ -157,8 +157,9 @@ def _asks_about_data(test: ir.Expr) -> bool:
 
 def _is_no_model(subject: ir.Expr) -> bool:
     name = getattr(subject, "name", "")
-    is_of_a_model = isinstance(subject, ir.Attribute) and suggests("model", getattr(subject.base, "name", ""))
-    return suggests("is_no_model", name) or (is_of_a_model and not suggests("model", name))
+    owner = getattr(subject.base, "name", "") if isinstance(subject, ir.Attribute) else ""
+    is_of_a_model = suggests("model", owner) and not suggests("model", name)
+    return suggests("is_no_model", name) or is_of_a_model or suggests("config", owner)
 
 
 def _are_no_models(types: ir.Expr) -> bool:
