@@ -10,8 +10,6 @@ from typing import Literal, NamedTuple
 Applicability = Literal["safe", "unsafe"]
 Severity = Literal["error", "warning"]
 Role = Literal["boundary", "cause", "step"]
-NAMED_BY_CONFIG = "this config names"
-"""How the message of a related place in a config starts."""
 
 
 class Environment(NamedTuple):
@@ -48,6 +46,8 @@ class Related:
     location: Location
     message: str
     role: Role = "step"
+    is_in_config: bool = field(default=False, compare=False)
+    """Whether it is the line of a config that names the code. Not part of the public interface."""
 
 
 @dataclass(frozen=True)

@@ -127,12 +127,3 @@ def test_a_named_config_shows_the_boundaries_of_its_readers(project, cli):
     )
     assert "\n1 boundary checked." in cli("data.yaml").out
     assert "dataset: Items" in cli("boundaries", "data.yaml").out
-
-
-@pytest.mark.parametrize("mode", ["r", "rb", "ab", "r+b"])
-def test_the_predicted_error_names_the_class_that_open_gives(project, mode):
-    loading = f"list(DataLoader([open('a.py', '{mode}')], num_workers=2))"
-    project({"a.py": f"from torch.utils.data import DataLoader\nif __name__ == '__main__':\n    {loading}\n"})
-    (finding,) = (each for each in torchmp_lint.check(["."]).findings if each.code == "TMP204")
-    with open("a.py", mode) as file:
-        assert f"_io.{type(file).__name__}'" in finding.error

@@ -263,3 +263,10 @@ def test_boundaries_shows_the_loader(project, cli, split_program):
     outcome = cli("boundaries", "--start-method", "spawn")
     assert outcome.status == 0
     assert "train.py:6:14  under spawn\n" in outcome.out
+
+
+def test_unsafe_fixes_alone_changes_nothing_and_says_so(project, cli, split_program):
+    project(split_program)
+    plain, outcome = cli(), cli("--unsafe-fixes")
+    assert outcome.err == "warning: --unsafe-fixes does nothing without --fix or --diff\n"
+    assert (outcome.status, outcome.out) == (plain.status, plain.out) == cli()[:2]

@@ -2,6 +2,7 @@
 
 import pytest
 
+import torchmp_lint
 from torchmp_lint.engine.environments import consequence, environments
 from torchmp_lint.settings import Settings
 
@@ -22,3 +23,12 @@ WITH_CUDA = [each for each in CHECKED if each.platform != "macos"]
 )
 def test_where_it_occurs(methods, expected):
     assert consequence(None, methods, CHECKED, says_where=False) == expected
+
+
+@pytest.mark.parametrize("mode", ["r", "rb", "ab", "r+b"])
+def test_the_predicted_error_names_the_class_that_open_gives(project, mode):
+    loading = f"list(DataLoader([open('a.py', '{mode}')], num_workers=2))"
+    project({"a.py": f"from torch.utils.data import DataLoader\nif __name__ == '__main__':\n    {loading}\n"})
+    (finding,) = (each for each in torchmp_lint.check(["."]).findings if each.code == "TMP204")
+    with open("a.py", mode) as file:
+        assert f"_io.{type(file).__name__}'" in finding.error

@@ -42,8 +42,10 @@ def crash_in(monkeypatch):
     analyse = running._analyse_entry
 
     def arrange(file, name=""):
-        def faulty(database, runner, entry):
-            return 1 / 0 if (entry.file, entry.name) == (file, name) else analyse(database, runner, entry)
+        def faulty(database, runner, entry, *more):
+            return (
+                1 / 0 if (entry.file, entry.name) == (file, name) else analyse(database, runner, entry, *more)
+            )
 
         monkeypatch.setattr(running, "_analyse_entry", faulty)
 

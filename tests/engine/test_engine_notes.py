@@ -27,3 +27,14 @@ def test_cuda_is_said_to_start_in_the_process_that_forks(write, method, process)
     (finding,) = check(["."]).findings
     (cause,) = (place for place in finding.related if place.role == "cause")
     assert f"starts CUDA in {process}" in cause.message
+
+
+def test_a_collective_in_a_callee_shows_the_call_that_only_one_rank_makes(write):
+    helpers = "import torch.distributed as dist\ndef wait():\n    dist.barrier()\ndef save():\n    wait()\n"
+    main = (
+        "def main():\n    dist.init_process_group()\n    if dist.get_rank() == 0:\n        save()\nmain()\n"
+    )
+    write({"train.py": helpers + main})
+    (finding,) = check(["."]).findings
+    notes = [(each.location.line, each.message) for each in finding.related]
+    assert (finding.location.line, notes) == (3, [(9, "this call is made on rank 0 only")])

@@ -99,9 +99,9 @@ def test_an_ignored_subpackage_is_still_code(project):
 
 
 def test_ignored_configs_are_read_if_they_lie_in_a_config_folder(project):
-    kept = ["app/configs/model/big.json", "conf/train.yaml"]
+    kept = ["TrainCfgs/small.yaml", "app/configs/model/big.json", "conf/train.yaml"]
     project(
-        empty(*kept, "logs/hparams.yaml", "logs/conf/old.yaml", "a.py")
+        empty(*kept, "logs/hparams.yaml", "logs/conf/old.yaml", "confusion/run.yaml", "a.py")
         | {".gitignore": "*.yaml\nconfigs/\nlogs/"}
     )
     assert sorted(find_projects(["."], lambda root: Settings())[0].configs) == [*kept, "pyproject.toml"]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
 from typing import TYPE_CHECKING
 
 from torchmp_lint.analysis.core.constants import text_ends
@@ -20,7 +20,6 @@ from torchmp_lint.analysis.core.values import (
     Setting,
     Value,
     is_local,
-    names_a_class,
     options,
 )
 from torchmp_lint.analysis.core.work import Detail, History
@@ -114,12 +113,8 @@ class Budgeted(Policy):
         if own & _TRAINS and history.runs < _REPEATS and _has_room_to_train(m):
             return 0
         is_often = history.runs >= _RUNS * patience and not (work.is_registering and own & Effect.REGISTERS)
-        if is_often and history.repeats == 0:
-            is_often = not (_resolves_a_name(call) or _applies_a_section(call, own))
-        is_often = is_often and not (
-            _turns_to_a_registry(m, function, call) or _names_a_class(m, function, call)
-        )
-        if is_often and (work.allowance or not (effects & DISTINCT or _builds_from_a_config(call))):
+        is_distinct = effects & DISTINCT and not work.allowance
+        if is_often and not (_has_a_new_choice(m, function, call, own) or is_distinct):
             self.skip(m, call.site, function.qualname, Reason.OFTEN, effects)
             return None
         if not work.allowance:
@@ -270,39 +265,31 @@ def _holds_local_code(value: Value) -> bool:
     return any(isinstance(each, Function) and is_local(each) for item in held for each in options(item))
 
 
-def _builds_from_a_config(call: Call) -> bool:
-    """One such builder makes a program's models, its callbacks and then its datasets."""
-    return any(map(names_a_class, call.values))
+def _has_a_new_choice(m: Machine, function: Function, call: Call, effects: int) -> bool:
+    """One builder makes a program's models, hooks and datasets, so one result is no guide to the next."""
+    return any(m.first_time("choice", function, each) for each in _choices(m, call, effects))
 
 
-def _turns_to_a_registry(m: Machine, function: Function, call: Call) -> bool:
-    """One builder serves all of a project's registries, and what it has built from one is no guide."""
-    inside = (held for each in call.values if isinstance(each, Instance) for held in each.cell.values())
-    tables = chain(call.values, inside)
-    registry = next((each for each in tables if isinstance(each, Container) and each.fill), None)
-    return registry is not None and any(
-        m.first_time("builds", function, registry, nth) for nth in range(_REPEATS)
-    )
+def _choices(m: Machine, call: Call, effects: int) -> Iterator[Hashable]:
+    """What a call is given that picks code: a registry, a class's name, or a config or a name from one."""
+    for value in call.values:
+        if type(value) is Setting and len(call.values) == 1:
+            yield value
+        # A function that registers may copy any section into a global. A skip would leave wrong defaults.
+        if type(value) is Config and (
+            effects & Effect.REGISTERS or (value.names_a_class and not m.work.allowance)
+        ):
+            yield value
+        inside = value.cell.values() if isinstance(value, Instance) or type(value) is Dictionary else ()
+        for each in (value, *inside):
+            if isinstance(each, Container) and each.fill:
+                yield from ((each, nth) for nth in range(_REPEATS))
+            elif type(each) is Const and not isinstance(value, Instance) and _is_a_class_name(m, each.value):
+                yield each
 
 
-def _names_a_class(m: Machine, function: Function, call: Call) -> bool:
-    """Whether it gets a class's name from the code for the first time, as in `dict(type="SeedHook")`."""
-    inside = (value for each in call.values if type(each) is Dictionary for value in each.cell.values())
-    names = (each.value for each in chain(call.values, inside) if type(each) is Const)
-    return any(
-        isinstance(name, str) and m.code.listed(class_named(name)) and m.first_time("names", function, name)
-        for name in names
-    )
-
-
-def _resolves_a_name(call: Call) -> bool:
-    """What such a call gives for one name from a config says nothing about the next name."""
-    return len(call.values) == 1 and type(call.first) is Setting
-
-
-def _applies_a_section(call: Call, effects: int) -> bool:
-    """Whether it may copy part of a config into a global. A skip would leave wrong defaults standing."""
-    return bool(effects & Effect.REGISTERS) and any(type(value) is Config for value in call.values)
+def _is_a_class_name(m: Machine, name: object) -> bool:
+    return isinstance(name, str) and bool(m.code.listed(class_named(name)))
 
 
 def _builds_only_a_model(m: Machine, function: Function, call: Call) -> bool:

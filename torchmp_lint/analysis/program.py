@@ -271,6 +271,10 @@ class Program:
     def import_seeds(self) -> bool:
         return self._machine.interpreters.import_seeds
 
+    def module_name(self, cls: Class) -> str:
+        module = self._machine.imports.modules.get(cls.site.file)
+        return module.name if module else ""
+
     def is_global(self, cls: Class) -> bool:
         """Whether a class is bound under its own name, or an unknown one, in the file that has made it."""
         module = self._machine.imports.modules.get(cls.site.file)

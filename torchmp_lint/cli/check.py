@@ -52,6 +52,9 @@ class _Job:
             return self._report(CheckResult(problems=(problem,)), sys.stderr if echoes else sys.stdout)
         if options.fix or options.diff:
             return self._fix()
+        if options.unsafe_fixes:
+            label = self.errors.paint("yellow", "warning")
+            terminal.write(sys.stderr, f"{label}: --unsafe-fixes does nothing without --fix or --diff\n")
         checker = engine.Checker()
         with terminal.progress() as progress:
             result = checker.check(

@@ -19,7 +19,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.processes.unpicklable import why_unpicklable
 from torchmp_lint.analysis.program import Program
-from torchmp_lint.engine.results import NO_CALLER, Place, StoredBoundary
+from torchmp_lint.engine.results import Place, StoredBoundary
 from torchmp_lint.finding import Environment
 from torchmp_lint.knowledge import suggests
 from torchmp_lint.knowledge.effects import BOUNDARY, Effect
@@ -39,6 +39,8 @@ class _Seen:
     methods: dict[str, None] = field(default_factory=dict)
     crossings: dict[str, Site | None] = field(default_factory=dict)
     lost: dict[str, Site | None] = field(default_factory=dict)
+    from_callers: set[str] = field(default_factory=set)
+    """Those of `lost` that a caller would have given."""
     skipped: list[str] = field(default_factory=list)
     homes: set[str] = field(default_factory=set)
     suspects: set[str] = field(default_factory=set)
@@ -67,6 +69,7 @@ class BoundaryNotes:
                 methods=[each for each in (*START_METHODS, "unknown") if each in seen.methods],
                 crossings=_listed(seen.crossings, _MOST_CROSSINGS, seen.suspects),
                 lost=_listed(seen.lost, _MOST_CROSSINGS),
+                only_lacks_a_caller=bool(seen.lost) and seen.from_callers.issuperset(seen.lost),
                 skipped=[] if seen.methods else sorted(set(seen.skipped)),
                 homes=sorted(seen.homes),
             )
@@ -85,6 +88,9 @@ def _collect(program: Program, defaults: list[str], seen: dict[Site, _Seen]) -> 
         found = seen.setdefault(boundary.site, _Seen(label))
         for parcel in parcels:
             if reason := _why_lost(parcel):
+                if _is_from_a_caller(parcel):
+                    reason += ": its caller is out of sight"
+                    found.from_callers.add(reason)
                 found.lost[reason] = parcel.slot.target if parcel.slot else None
             if refusal := why_unpicklable(parcel.value, "start"):
                 described = {f"{parcel.route}: {refusal.label}": getattr(parcel.value, "site", None)}
@@ -146,8 +152,12 @@ def _why_lost(parcel: Parcel) -> str:
     is_given_transform = value.traits & FOREIGN and suggests("transform", route.rpartition(".")[2])
     is_wrapped_dataset = all(part.partition("[")[0] in ("dataset", "datasets") for part in route.split("."))
     if route in _CODE_ROUTES or is_given_transform or is_wrapped_dataset:
-        return f"{route} is unknown" + (NO_CALLER if value.traits & FOREIGN else "")
+        return f"{route} is unknown"
     return ""
+
+
+def _is_from_a_caller(parcel: Parcel) -> bool:
+    return isinstance(parcel.value, Unknown) and parcel.value.traits & (FOREIGN | SKIPPED) == FOREIGN
 
 
 def _describe(parcel: Parcel) -> Iterator[tuple[str, Site | None]]:

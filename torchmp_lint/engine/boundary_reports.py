@@ -6,7 +6,6 @@ from collections.abc import Collection, Container, Iterable, Iterator
 
 from torchmp_lint.engine.files import Files
 from torchmp_lint.engine.results import (
-    NO_CALLER,
     EntryResult,
     Place,
     Standing,
@@ -31,16 +30,14 @@ def _shown(
         ]
         boundaries = [each for each in boundaries if not standing.is_followed_elsewhere(file, each)]
         if entry["kind"] in ("function", "method"):
-            boundaries = [each for each in boundaries if not _only_lacks_a_caller(each, by_programs)]
+            boundaries = [each for each in boundaries if not _is_supplied(each, by_programs)]
         if (boundaries or (entry["skips"] and file in named)) and not standing.callers(file, entry):
             yield file, entry, boundaries
 
 
-def _only_lacks_a_caller(boundary: StoredBoundary, by_programs: Container[tuple[object, ...]]) -> bool:
+def _is_supplied(boundary: StoredBoundary, by_programs: Container[tuple[object, ...]]) -> bool:
     """Whether all that was lost there is what the programs, which come there too, have supplied."""
-    reasons = [reason for reason, _ in boundary["lost"]]
-    is_supplied = bool(reasons) and all(reason.endswith(NO_CALLER) for reason in reasons)
-    return is_supplied and tuple(boundary["place"][:3]) in by_programs
+    return boundary["only_lacks_a_caller"] and tuple(boundary["place"][:3]) in by_programs
 
 
 def coverage(files: Files, standing: Standing, named: Collection[str]) -> tuple[int, list[Unfollowed]]:

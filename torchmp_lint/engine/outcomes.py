@@ -14,7 +14,7 @@ from torchmp_lint.analysis.runner import Runner
 from torchmp_lint.engine.candidates import Trial, candidate_hazards, try_candidates
 from torchmp_lint.engine.environments import environments, windows_matters
 from torchmp_lint.engine.optional_workers import soften_if_optional
-from torchmp_lint.finding import NAMED_BY_CONFIG, Environment
+from torchmp_lint.finding import Environment
 from torchmp_lint.project.plan import Entry
 from torchmp_lint.rules import Rule, all_rules
 from torchmp_lint.rules.hazard import Hazard, Note
@@ -88,7 +88,7 @@ def _hazards(program: Program, trials: list[Trial]) -> list[tuple[Rule, Hazard]]
 
 def _with_config(program: Program, hazard: Hazard) -> Hazard:
     if setting := program.setting_behind(hazard.site):
-        hazard.notes = [Note(setting.site, f"{NAMED_BY_CONFIG} `{setting.value}`"), *hazard.notes]
+        hazard.notes = [Note(setting.site, f"this config names `{setting.value}`"), *hazard.notes]
     return hazard
 
 

@@ -118,6 +118,8 @@ def _answers(
                     results[number][question] = FileResult(*fields)
 
     on_deep_stack(look_up)
+    if not missing:
+        return results
     # A program often takes as long as dozens of other files, so each is a batch of its own, and goes first.
     programs = [task for task in missing if _has_program(databases[task[0]], task[1])]
     missing = list(dict.fromkeys([*programs, *missing]))

@@ -13,7 +13,6 @@ from torchmp_lint.syntax.places import CONFIG, NOWHERE, TOP_LEVEL, owner_of
 
 Place = list[Any]
 """A site's three fields, and perhaps its span within the chunk. Neither changes when other code moves."""
-NO_CALLER = ": its caller is out of sight"
 
 
 class StoredFinding(TypedDict):
@@ -33,6 +32,8 @@ class StoredBoundary(TypedDict):
     methods: list[str]
     crossings: list[tuple[str, Place | None]]
     lost: list[tuple[str, Place | None]]
+    only_lacks_a_caller: bool
+    """Whether all that was lost there is what a caller would have given."""
     skipped: list[str]
     """Where it is only a call that may lead to a boundary, the functions that were not followed there."""
     homes: list[str]
@@ -82,7 +83,10 @@ def locate(files: Files, place: Place) -> Location:
 
 def _decode_finding(files: Files, data: dict[str, Any]) -> Finding:
     location, (file, chunk, *_) = locate(files, data["location"]), data["location"]
-    related = (Related(locate(files, place), message, role) for place, message, role in data["related"])
+    related = (
+        Related(locate(files, place), message, role, place[1] == CONFIG)
+        for place, message, role in data["related"]
+    )
     decoded: dict[str, Any] = {
         "location": location,
         "owner": chunk if files.index(file).definitions[chunk].kind == "class" else owner_of(chunk),

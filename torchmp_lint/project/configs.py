@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from functools import reduce
 from typing import NamedTuple, Protocol, TypeVar
 
-from torchmp_lint.knowledge import suggests
 from torchmp_lint.project.config_trees import Blend, blend, interpolated, merged, without
 from torchmp_lint.project.hydra_defaults import Composer
 from torchmp_lint.project.python_configs import read_python_config
+from torchmp_lint.source.config_file import is_config_folder
 from torchmp_lint.syntax.config_parser import NOTHING, NULL, YAML, ConfigError, Node, parse_config
 
 Answer = TypeVar("Answer")
@@ -245,8 +245,8 @@ def _under(key: str, node: Node) -> Iterator[Node]:
 
 
 def _is_in_a_config_folder(file: str, above: str) -> bool:
-    return file.startswith(above) and suggests(
-        "config", posixpath.dirname(file[len(above) :]).partition("/")[0]
+    return file.startswith(above) and is_config_folder(
+        posixpath.dirname(file[len(above) :]).partition("/")[0]
     )
 
 

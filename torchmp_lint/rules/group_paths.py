@@ -55,7 +55,9 @@ def is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Gu
     # Early versions of torch 2 raise a `RuntimeError`, and later ones a `ValueError`.
     if any(map(need.context.catches, ("ValueError", "RuntimeError"))):
         return False
-    if any(map(_is_for_launched_only, guards_of(program, need))) and _has_rank_minus_one(program, joinings):
+    if any(each.is_for_launched for each in guards_of(program, need)) and _has_rank_minus_one(
+        program, joinings
+    ):
         return False
     # What has led here, away from the place that makes the group, is no protection.
     parting = {guard.decision for guards in joinings.values() for guard in guards} if need.is_sure else ()
@@ -90,14 +92,7 @@ def is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Gu
 def _has_rank_minus_one(program: Program, joinings: dict[Joining, list[Guard]]) -> bool:
     """Whether a run without a group has the rank -1, as a default or a test around the joining shows."""
     readings = (guard.decision.reading for guards in joinings.values() for guard in guards)
-    return any(each.rank_compared == -1 for each in readings) or bool(program.signals(Sign.RANK_MINUS_ONE))
-
-
-def _is_for_launched_only(guard: Guard) -> bool:
-    """`rank == 0` is false for the rank -1."""
-    return guard.decision.reading.rank_compared == 0 and guard.decision.reading.is_equality == (
-        guard.side == 0
-    )
+    return any(each.names_minus_one for each in readings) or bool(program.signals(Sign.RANK_MINUS_ONE))
 
 
 def _says_one_process(guard: Guard) -> bool:

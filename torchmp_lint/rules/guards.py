@@ -21,6 +21,11 @@ class Guard(NamedTuple):
     side: int | None
     """The way that leads to the event. It is `None` if all that is known is that some way does not."""
 
+    @property
+    def is_for_launched(self) -> bool:
+        """Whether it keeps out the rank -1, as `rank == 0` and `rank != -1` do."""
+        return self.side is not None and self.decision.reading.outcome_unlaunched == (self.side != 0)
+
     def mentions(self, meaning: str) -> bool:
         return any(suggests(meaning, name) for name in self.decision.reading.names)
 

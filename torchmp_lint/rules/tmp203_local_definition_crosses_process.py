@@ -18,6 +18,7 @@ from torchmp_lint.analysis.program import Program
 from torchmp_lint.rules import Profile
 from torchmp_lint.rules.definitions import burdens, moving_help, nameless, obstacles
 from torchmp_lint.rules.hazard import Hazard, if_sent, method_of, send_notes, when
+from torchmp_lint.syntax.places import own_name
 
 SYMPTOM = "AttributeError: Can't pickle local object 'main.<locals>.collate'"
 REPAIR = "move it to module level, and pass what it captures as arguments or with `functools.partial`"
@@ -44,16 +45,16 @@ def check(program: Program) -> Iterator[Hazard]:
                 send_notes(send, parcel.route, parcel.slot),
                 method_of(send),
                 help=moving_help(program, definition) or _repair(program, definition),
-                error=_error(definition),
+                error=_error(program, definition),
                 hints=obstacles(program, definition),
                 marks=marks[definition.site],
             )
             yield if_sent(hazard, parcel)
 
 
-def _error(definition: Function | Class) -> str:
+def _error(program: Program, definition: Function | Class) -> str:
     if isinstance(definition, Class) and definition.is_made_by_a_call:
-        return "Can't pickle <class"
+        return f"Can't pickle <class '{program.module_name(definition)}.{own_name(definition.qualname)}'>"
     return f"Can't pickle local object '{definition.qualname}'"
 
 

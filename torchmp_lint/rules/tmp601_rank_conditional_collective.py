@@ -22,6 +22,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmp_lint.analysis.core.events import ALL_RANKS, DDP_PASS, FIRST_RANK, Action, Collective, Departure
+from torchmp_lint.analysis.core.rank_events import Joining
 from torchmp_lint.analysis.core.values import constant
 from torchmp_lint.analysis.program import Program
 from torchmp_lint.knowledge.effects import Effect
@@ -58,6 +59,8 @@ def _on_some_ranks(
     for collective in (each for each in collectives if each not in matched):
         if collective.ranks == ALL_RANKS or program.may_hide(Effect.COLLECTIVE, collective.process):
             continue
+        if _is_a_rank_of_its_own(program, collective):
+            continue
         others = _possible_matches(collective, collectives)
         # The matching call may also be in code that the other ranks yield to, or hand to a library.
         matches = (*others, *program.signals(Action.CALLBACK, process=collective.process))
@@ -68,17 +71,31 @@ def _on_some_ranks(
         if collective.is_lazy and _may_be_filled(program, collective, collectives):
             continue
         message = f"{spelled(collective)} runs {_where(collective.ranks)}, and waits for the rest"
+        notes = _parting_call(collective)
         if collective.is_optional or collective.follows_failure:
             cause = "a failure led here" if collective.follows_failure else "its flag were set on this path"
             outcome = f"would hang, with two or more ranks, if {cause}"
-            yield Hazard(collective.site, message, outcome=outcome, severity="warning")
+            yield Hazard(collective.site, message, notes, outcome=outcome, severity="warning")
         elif _meets_next_step(collective, collectives):
             outcome = (
                 "would hang, with two or more ranks, if it ran after the first training step or the last"
             )
-            yield Hazard(collective.site, message, outcome=outcome, severity="warning")
+            yield Hazard(collective.site, message, notes, outcome=outcome, severity="warning")
         else:
-            yield Hazard(collective.site, message, outcome=_OUTCOME)
+            yield Hazard(collective.site, message, notes, outcome=_OUTCOME)
+
+
+def _is_a_rank_of_its_own(program: Program, collective: Collective) -> bool:
+    """Whether it is made in a child that one rank starts, and that joins the group, as a server does."""
+    start = collective.process.start
+    return bool(start and start.ranks == collective.ranks and program.events(Joining, collective.process))
+
+
+def _parting_call(collective: Collective) -> list[Note]:
+    """Where the condition on the rank is in a caller, the call that stands under it."""
+    calls = [link for link in collective.stack if link.ranks == collective.ranks]
+    outermost = sorted(calls, key=lambda link: link.depth)[:1]
+    return [Note(link.site, f"this call is made {_where(link.ranks)}") for link in outermost]
 
 
 def _left_waiting(

@@ -46,7 +46,7 @@ def check(program: Program) -> Iterator[Hazard]:
             continue
         uses = [use for use in program.events(Use, load.process) if use.traits & load.label]
         restores = {use.site for use in uses if use.kind == "load_state_dict"}
-        saves = [each for each in program.events(Save) if _is_same_file(each.path, load.path)]
+        saves = [each for each in program.events(Save) if _is_same_file(each.path, load.path, bool(restores))]
         is_foreign = any(suggests("foreign_weights", name) for name in _names(load.path))
         if not saves and restores and ((len(restores) > 1 and not is_foreign) or _resumes(load.path)):
             saves = program.events(Save)
@@ -88,8 +88,10 @@ def _sees_one_gpu(program: Program, load: Load) -> bool:
     return bool(fixed) and not own
 
 
-def _is_same_file(saved: Value, loaded: Value) -> bool:
-    return not _names(saved).isdisjoint(_names(loaded))
+def _is_same_file(saved: Value, loaded: Value, holds_weights: bool) -> bool:
+    """A variable such as `path` shows that only if the file is used as a checkpoint."""
+    shared = _names(saved) & _names(loaded)
+    return any(holds_weights or not suggests("any_file", name.strip("<>")) for name in shared)
 
 
 def _names(path: Value) -> set[str]:

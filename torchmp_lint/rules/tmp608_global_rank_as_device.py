@@ -62,5 +62,4 @@ def check(program: Program) -> Iterator[Hazard]:
 
 def _may_mean_one_machine(guard: Guard) -> bool:
     """A test that only finds several ranks, or a local rank from a launcher, holds on every machine."""
-    is_launched = guard.side is not None and guard.decision.reading.outcome_unlaunched == (guard.side != 0)
-    return guard.mentions("about_machines") and not (is_launched or guard.means_ranks)
+    return guard.mentions("about_machines") and not (guard.is_for_launched or guard.means_ranks)

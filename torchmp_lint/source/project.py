@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchmp_lint.finding import FileProblem
 from torchmp_lint.settings import Settings, SettingsError
-from torchmp_lint.source.config_file import CONFIG_FOLDERS, is_config_name
+from torchmp_lint.source.config_file import is_config_folder, is_config_name
 from torchmp_lint.source.patterns import PathPatterns
 from torchmp_lint.source.spelling import Speller
 from torchmp_lint.source.walk import PROJECT_MARKERS, SKIPPED_FOLDERS, Walk
@@ -129,9 +129,8 @@ class _Finder:
         if "" not in request.trees:
             # Only some files of an unmarked folder were named, and their configs lie beside them.
             beside = Walk(root, settings.exclude or ())
-            for folder in CONFIG_FOLDERS:
-                if os.path.isdir(f"{root}/{folder}"):
-                    beside.add(folder)
+            for folder in filter(is_config_folder, next(os.walk(root), ("", [], []))[1]):
+                beside.add(folder)
             configs |= beside.configs | beside.files
         named = (request.files - named_configs).union(
             filter(request.is_under_named_folder, found) if request.folders else ()
@@ -205,7 +204,7 @@ def _loose_root(folder: str) -> tuple[str, str | None]:
 
 def _above_config_folder(folder: str) -> str:
     """Where the scripts are that a config in an unmarked folder belongs to."""
-    inside = (each for each in (Path(folder), *Path(folder).parents) if each.name in CONFIG_FOLDERS)
+    inside = (each for each in (Path(folder), *Path(folder).parents) if is_config_folder(each.name))
     above = next((each.parent.as_posix() for each in inside), folder)
     return folder if _is_too_wide(above) else above
 

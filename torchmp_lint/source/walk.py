@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torchmp_lint.finding import FileProblem
-from torchmp_lint.source.config_file import CONFIG_FOLDERS, is_config_name
+from torchmp_lint.source.config_file import is_config_folder, is_config_name
 from torchmp_lint.source.errors import SourceError
 from torchmp_lint.source.file import read_bytes
 from torchmp_lint.source.patterns import PathPatterns, Patterns
@@ -116,7 +116,9 @@ class Walk:
 
     def _is_among_configs(self, path: str, is_folder: bool) -> bool:
         """A program reads its configs whatever git does, and a line such as `*.yaml` is meant for logs."""
-        is_inside = any(part in CONFIG_FOLDERS for part in self._relative(path).split("/"))
+        is_inside = any(
+            map(is_config_folder, self._relative(path if is_folder else os.path.dirname(path)).split("/"))
+        )
         return is_inside and (is_folder or is_config_name(path))
 
     def _relative(self, path: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from torchmp_lint.finding import NAMED_BY_CONFIG, Finding
+from torchmp_lint.finding import Finding
 from torchmp_lint.report.context import Context
 from torchmp_lint.report.text import printable
 from torchmp_lint.rules import RULE_NAMES, load_rule
@@ -130,7 +130,7 @@ def closing_text(
             is_silent = load_rule(finding.code).profile.gives_wrong_results and finding.code not in cleared
             silent = " (it raises no error, so a run may not show it)" if is_silent else ""
             lines.append(f"  {_finding(finding, context)}{silent}")
-            configs = (each for each in finding.related if each.message.startswith(NAMED_BY_CONFIG))
+            configs = (each for each in finding.related if each.is_in_config)
             lines += [
                 f"    under the config at {context.place(each.location)}" for each in islice(configs, 1)
             ]

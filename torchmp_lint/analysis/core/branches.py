@@ -33,7 +33,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.syntax import ir
 
-_TYPE_CHECKS = ("isinstance", "callable", "is_tensor")
+_TYPE_CHECKS = ("isinstance", "callable", "is_tensor", "isgeneratorfunction", "isasyncgenfunction")
 
 
 def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: Path) -> Value | None:
@@ -161,7 +161,7 @@ def _narrow_by_check(m: Machine, test: ir.Call, outcome: bool) -> None:
         return truth(m.call(m.evaluate(test.callee), check)) in (outcome, None)
 
     _keep(m, test.args[0], fits)
-    if outcome and isinstance(test.args[0], ir.Name) and isinstance(test.callee, ir.Name):
+    if outcome and isinstance(test.args[0], ir.Name) and getattr(test.callee, "name", "") != "is_tensor":
         tested = options(peek(m, test.args[0]))
         if all(isinstance(each, Unknown) for each in tested):
             m.context = m.context._replace(guessed_type=True)

@@ -183,7 +183,8 @@ def _call_model(m: Machine, receiver: Value, name: str, arguments: Call) -> Valu
         and (found := loaded.call_method(m, receiver, receiver.additions, arguments))
     ):
         return found
-    if name in ("glob", "rglob", "iterdir") and isinstance(receiver, (Text, Unknown)):
+    lists_paths = name in ("glob", "rglob", "iterdir") and isinstance(receiver, (Text, Unknown))
+    if lists_paths and not suggests("file_system", getattr(receiver, "hint", "")):
         return m.new_sequence(arguments.site, some_of([NUMBER]), "generator")
     if isinstance(receiver, Config) and (found := hooks.method_of_config.run(m, receiver, arguments)):
         return found

@@ -38,6 +38,8 @@ class Caller(NamedTuple):
     enters_module: bool
     outer: Caller | None
     depth: int
+    ranks: int = ALL_RANKS
+    """Those that make the call."""
 
 
 class Loop:
@@ -82,6 +84,10 @@ class StoredCall(NamedTuple):
     slot: Slot
     given: tuple[Value, ...]
     """Its arguments, the only way by which it gets a replica."""
+
+
+GUESSED_TYPE = "the value that is tested has that type"
+"""What must be true for something that is made under `Context.guessed_type`."""
 
 
 class Context(NamedTuple):

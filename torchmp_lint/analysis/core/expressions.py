@@ -19,7 +19,7 @@ from torchmp_lint.analysis.core import (
     traces,
 )
 from torchmp_lint.analysis.core.branches import assume_absent, branch
-from torchmp_lint.analysis.core.events import ALL_RANKS, Action
+from torchmp_lint.analysis.core.events import ALL_RANKS, GUESSED_TYPE, Action
 from torchmp_lint.analysis.core.frames import leave
 from torchmp_lint.analysis.core.machine import Call, Machine, Pause
 from torchmp_lint.analysis.core.marking import with_traits
@@ -178,7 +178,7 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
     site, frame = m.site(node.at), m.frame
     result = m.new_dictionary(site, {}) if node.kind == "dict" else m.new_sequence(site, EMPTY, node.kind)
     if node.kind == "generator" and m.context.guessed_type:
-        result.doubt = "the value that is tested has that type"
+        result.doubt = GUESSED_TYPE
     outer, frame.scope = frame.scope, m.new(Scope, site)
     frame.scope.parent = outer
 

@@ -26,7 +26,7 @@ from torchmp_lint.syntax.places import Site
 def run_frame(m: Machine, frame: Frame, body: ir.Block, called_at: Site) -> Value:
     store, context, outer = m.store, m.context, m.frame
     depth = context.caller.depth + 1 if context.caller else 1
-    m.context = context.inside(Caller(called_at, frame.scope is frame.module, context.caller, depth))
+    m.context = context.inside(Caller(called_at, frame.scope is frame.module, context.caller, depth, m.ranks))
     m.frame, frame.position, frame.ranks = frame, len(store.trail), m.ranks
     # A closing `return` needs no snapshot of the state unless there is another way out.
     last = body[-1] if body else None

@@ -8,7 +8,7 @@ from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, hooks, imports, platform_tests
 from torchmp_lint.analysis.core.definitions import defines, find
-from torchmp_lint.analysis.core.events import Access, Pass
+from torchmp_lint.analysis.core.events import GUESSED_TYPE, Access, Pass
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Machine, Pause
 from torchmp_lint.analysis.core.nodes import targets_in
@@ -72,7 +72,9 @@ def call_function(m: Machine, function: Function, call: Call) -> Value:
     def produce() -> Items:
         return some_of([run_function(m, function, call)])
 
-    return m.new_iterator(call.site, produce, "generator")
+    generator = m.new_iterator(call.site, produce, "generator")
+    generator.doubt = GUESSED_TYPE if m.context.guessed_type else ""
+    return generator
 
 
 def _for_each_config(call: Call) -> list[Call]:

@@ -45,7 +45,7 @@ def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> 
             if any(defines(each.cls, method) or (each.kind, method) in METHODS for each in instances(own)):
                 return m.invoke(own, method, site, other)
     if operator == "+" and (isinstance(left, Sequence) or isinstance(right, Sequence)):
-        kind = left.kind if isinstance(left, Sequence) else "list"
+        kind = "tuple" if isinstance(left, Sequence) and left.kind == "tuple" else "list"
         both = m.new_sequence(site, containers.chained(m.iterate(left, site), m.iterate(right, site)), kind)
         both.order = containers.order_of(left) | containers.order_of(right)
         return both

@@ -33,11 +33,10 @@ class Reading(NamedTuple):
     """Whether it asks if one number divides another."""
     outcome_alone: bool | None = None
     """How it comes out in a single process, whatever else it asks."""
-    rank_compared: int | None = None
-    """-1 or 0, if it asks whether a variable that holds the rank is that number, or is not."""
-    is_equality: bool = False
     outcome_unlaunched: bool | None = None
     """How it comes out for the rank -1, which a program has that no launcher has started."""
+    names_minus_one: bool = False
+    """Whether it compares a rank with -1, and so shows that the program uses that number."""
     is_settled: bool = False
     """Whether an earlier test of the same options has decided it."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeGuard
 
 from torchmp_lint.analysis.core import names
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -31,7 +32,6 @@ from torchmp_lint.analysis.core.values import (
     Function,
     Heap,
     Lazy,
-    PerRank,
     Union,
     Unknown,
     Value,
@@ -48,37 +48,42 @@ _AT_LEAST_ONE = ((">=", ir.Literal(1)), (">", ir.Literal(0)))
 _MEASURES = ("len", "numel", "nelement", "size", "shape")
 
 
+class _Wording(NamedTuple):
+    """What a test says whatever its values are."""
+
+    parts: list[tuple[str, ir.Expr | None]]
+    """Each name or text in it, with the code for its value if that counts."""
+    is_of_progress: bool
+    reading: Reading
+
+
 def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
-    parts = list(_parts(m, test))
-    values = [value for _, value in parts]
+    wording = once(m.work, _wording, test)
+    parts = [(name, UNKNOWN if code is None else peek(m, code)) for name, code in wording.parts]
+    values = [value for _, value in parts if value is not UNKNOWN]
     traits = traits_of(condition) | _emptiness(m, test)
     if isinstance(test, (ir.Attribute, ir.Subscript)) and type(peek(m, test.base)) is Unknown:
         traits &= ~OPTIONAL
-    for value in values:
-        traits |= traits_of(value) & (AGREED | FOREIGN | OPTIONAL)
-    is_periodic = _is_periodic(test)
-    return Reading(
-        frozenset({name for name, _ in parts} | {getattr(value, "hint", "") for value in values}) - {""},
-        traits,
-        any(map(_is_flag, (condition, *values))),
-        any(_is_computed(value) and not suggests("counts_steps", name) for name, value in parts)
-        and not _is_of_progress(test),
-        _means_ranks(test),
-        is_periodic,
-        outcome_from(test, _outcome_alone),
-        _rank_compared(test, condition),
-        isinstance(test, ir.Compare) and test.operator == "==",
-        outcome_unlaunched=outcome_from(test, _outcome_unlaunched),
+    is_computed = any(_is_computed(value) and not suggests("counts_steps", name) for name, value in parts)
+    return wording.reading._replace(
+        names=wording.reading.names.union(getattr(value, "hint", "") for value in values) - {""},
+        traits=traits | all_traits(values) & (AGREED | FOREIGN | OPTIONAL),
+        is_flag=any(map(_is_flag, (condition, *values))),
+        is_computed=is_computed and not wording.is_of_progress,
     )
 
 
-def _rank_compared(test: ir.Expr, condition: Value) -> int | None:
-    if not (isinstance(test, ir.Compare) and test.operator in ("==", "!=") and type(condition) is PerRank):
-        return None
-    if not isinstance(test.left, (ir.Name, ir.Attribute)):
-        return None
-    # A minus sign is lowered to a product with -1.
-    return 0 if test.right == ir.Literal(0) else -1 if ir.Literal(-1) in walk(test.right) else None
+def _wording(test: ir.Expr) -> _Wording:
+    parts = list(_parts(test))
+    reading = Reading(
+        frozenset(name for name, _ in parts),
+        means_ranks=_means_ranks(test),
+        is_remainder=_is_periodic(test),
+        outcome_alone=outcome_from(test, _outcome_alone),
+        outcome_unlaunched=outcome_from(test, _outcome_unlaunched),
+        names_minus_one=_names_minus_one(test),
+    )
+    return _Wording(parts, _is_of_progress(test), reading)
 
 
 def peek(m: Machine, node: ir.Expr) -> Value:
@@ -109,22 +114,22 @@ def _member(base: Value, key: object) -> Value:
     return Unknown(traits=held_traits(base) & ~(SMALL | OPTIONAL))
 
 
-def _parts(m: Machine, node: object) -> Iterator[tuple[str, Value]]:
+def _parts(node: object) -> Iterator[tuple[str, ir.Expr | None]]:
     if isinstance(node, (ir.Name, ir.Attribute)):
-        yield node.name, peek(m, node)
+        yield node.name, node
     elif isinstance(node, ir.Subscript):
-        yield from ((name, UNKNOWN) for part in (node.base, node.key) for name, _ in _parts(m, part))
-        yield "", peek(m, node)
+        yield from ((name, None) for part in (node.base, node.key) for name, _ in _parts(part))
+        yield "", node
     elif isinstance(node, ir.Literal):
         if isinstance(node.value, str):
-            yield node.value, UNKNOWN
+            yield node.value, None
     elif isinstance(node, tuple):
         if isinstance(node, ir.Call) and _last_name(node) in ("hasattr", "getattr") and len(node.args) > 1:
-            yield "", peek(m, ir.Subscript(node.args[0], node.args[1], node.at))
+            yield "", ir.Subscript(node.args[0], node.args[1], node.at)
         if isinstance(node, ir.Call) and isinstance(node.callee, ir.Attribute):
-            yield from _parts(m, node.callee.base)
+            yield from _parts(node.callee.base)
         for part in node:
-            yield from _parts(m, part)
+            yield from _parts(part)
 
 
 def _is_flag(value: Value) -> bool:
@@ -144,8 +149,10 @@ def _is_flag(value: Value) -> bool:
 
 def is_filled_by_rank(value: Value) -> bool:
     """Whether it is a container that may be empty on some ranks only."""
-    containers = [each for each in options(value) if isinstance(each, Container)]
-    is_chosen = type(value) is Union and value.may_go_by_rank
+    if type(value) is not Union:
+        return isinstance(value, Container) and value.may_go_by_rank
+    containers = [each for each in value.options if isinstance(each, Container)]
+    is_chosen = value.may_go_by_rank
     return any(each.may_go_by_rank or (is_chosen and each.cell.get(ITEMS) == EMPTY) for each in containers)
 
 
@@ -203,15 +210,21 @@ def _outcome_alone(test: ir.Expr) -> bool | None:
 
 
 def _outcome_unlaunched(test: ir.Expr) -> bool | None:
-    if not (isinstance(test, ir.Compare) and suggests("rank", _last_name(test.left))):
+    if not _compares_a_rank(test):
         return None
-    if test.right == ir.Literal(0):
-        return {"<": True, ">=": False}.get(test.operator)
-    return (
-        {"==": True, "!=": False, ">": False}.get(test.operator)
-        if ir.Literal(-1) in walk(test.right)
-        else None
-    )
+    if _names_minus_one(test):
+        return {"==": True, "!=": False, ">": False}.get(test.operator)
+    is_with_zero = test.right == ir.Literal(0) and isinstance(test.left, (ir.Name, ir.Attribute))
+    return {"<": True, "!=": True, ">=": False, "==": False}.get(test.operator) if is_with_zero else None
+
+
+def _compares_a_rank(test: ir.Expr) -> TypeGuard[ir.Compare]:
+    return isinstance(test, ir.Compare) and suggests("rank", _last_name(test.left))
+
+
+def _names_minus_one(test: ir.Expr) -> bool:
+    # A minus sign is lowered to a product with -1.
+    return _compares_a_rank(test) and ir.Literal(-1) in walk(test.right)
 
 
 def _last_name(node: ir.Expr) -> str:

@@ -148,6 +148,7 @@ def _inside(m: Machine, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
 
 def _attributes(m: Machine, instance: Instance, parcel: Parcel, pickled: bool) -> Iterator[Parcel]:
     states: tuple[Value, ...] = (instance,)
+    crowd = None if instance.kind == "dataset" else parcel.crowd  # a list of datasets is none of samples
     if pickled and defines(instance.cls, "__getstate__"):
         states = options(_ask(m, instance))
     for state in states:
@@ -160,9 +161,7 @@ def _attributes(m: Machine, instance: Instance, parcel: Parcel, pickled: bool) -
             elif isinstance(value, Const):
                 continue
             elif isinstance(name, str) and not _dropped_on_some_path(instance, state, name):
-                yield Parcel(
-                    value, f"{parcel.route}.{name}", instance.slots.get(name, parcel.slot), parcel.crowd
-                )
+                yield Parcel(value, f"{parcel.route}.{name}", instance.slots.get(name, parcel.slot), crowd)
             elif name is BAGGAGE or (isinstance(name, Key) and isinstance(value, Container)):
                 yield Parcel(value, parcel.route, parcel.slot)
 

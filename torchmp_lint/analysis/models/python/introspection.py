@@ -212,6 +212,15 @@ def _callable(m: Machine, call: Call) -> Value:
     return _agreed(set(map(is_callable, options(call.first))))
 
 
+@builtin("isgeneratorfunction isasyncgenfunction")
+def _is_generator_function(m: Machine, call: Call) -> Value:
+    """Whether one is asynchronous is not kept, so only a function that yields nothing gets an answer."""
+    functions = (each.function if isinstance(each, Bound) else each for each in options(call.first))
+    return _agreed(
+        {None if not isinstance(each, Function) or each.is_generator else False for each in functions}
+    )
+
+
 @builtin("issubclass")
 def _issubclass(m: Machine, call: Call) -> Value:
     return NUMBER

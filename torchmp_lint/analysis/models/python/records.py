@@ -49,7 +49,7 @@ def made_by_type(m: Machine, call: Call) -> Value:
     choices = [options(each) for each in bases.values]
     made = []
     for number in range(max(map(len, choices), default=1)):
-        cls = derive(m, call.site, name or "...", [each[number % len(each)] for each in choices])
+        cls = derive(m, call.site, name or "<name>", [each[number % len(each)] for each in choices])
         cls.cell.update({key.value: value for key, value in containers.entries(members)})
         cls.is_made_by_a_call = True
         complete(m, cls)

@@ -43,7 +43,8 @@ from torchmp_lint.knowledge import Fact
 
 @function("inert")
 def _inert(m: Machine, fact: Fact, call: Call) -> Value:
-    return Unknown(traits=all_traits(call.args) & INHERITED)
+    is_a_number = fact.options.get("reduces", False) and len(call.values) == 1
+    return Unknown(traits=all_traits(call.args) & INHERITED | SMALL * is_a_number)
 
 
 @function("array")

@@ -65,7 +65,9 @@ def _join(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     arguments = arguments_of(m, subject, call)
     rank, count = arguments.get("rank"), integer(arguments.get("world_size"))
     is_followed = rank is None or across_traits(rank) & BY_RANK
-    has_others = bool(is_followed) and count != 1
+    # A process that has a group of one cannot make another, whatever a library's fallback would do.
+    stays_alone = m.state.cell.get(GROUP) == _ALONE and m.state.cell.get(GROUP_ENDED, FALSE) == FALSE
+    has_others = bool(is_followed) and count != 1 and not stays_alone
     set_state(m, GROUP, TRUE if has_others else _ALONE)
     if GROUP_ENDED in m.state.cell:
         m.store.write(m.state, GROUP_ENDED, FALSE)
