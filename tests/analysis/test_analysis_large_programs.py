@@ -361,3 +361,31 @@ def train(collate):
     main = "import lib\nif __name__ == '__main__':\n    lib.build_all()\n    lib.train(lambda batch: batch)\n"
     project({"main.py": main, "lib.py": lib})
     assert places("--no-cache") == ["main.py:4:15: TMP202"]
+
+
+HELD_WRAPPER = """\
+import sys, torch
+from torch import nn
+class Holder(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+    def forward(self, x):
+        return self.inner(x)
+if __name__ == "__main__":
+    busy()
+    torch.distributed.init_process_group("gloo")
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(model.parameters())
+    if input():
+        model = Holder(nn.parallel.DistributedDataParallel(model))
+    for x in torch.utils.data.DataLoader([1], num_workers=0 if torch.cuda.is_available() else 1):
+        model(x).sum().backward()
+        optimizer.step()
+"""
+
+
+def test_a_pass_that_a_later_run_leaves_out_is_not_taken_to_bypass_its_wrapper(project, places, monkeypatch):
+    monkeypatch.setattr(budgeted, "_LARGE_RUN", 30)
+    project({"main.py": many_calls(40) + HELD_WRAPPER})
+    assert [each for each in places("--no-cache") if "TMP603" in each] == []

@@ -38,3 +38,21 @@ def test_a_collective_in_a_callee_shows_the_call_that_only_one_rank_makes(write)
     (finding,) = check(["."]).findings
     notes = [(each.location.line, each.message) for each in finding.related]
     assert (finding.location.line, notes) == (3, [(9, "this call is made on rank 0 only")])
+
+
+def test_each_of_two_classes_of_one_name_gets_the_config_that_names_it(write):
+    dataset = "class Rows:\n    def __init__(self):\n        self.step = lambda x: x\n"
+    dataset += "    def __getitem__(self, index):\n        return index\n"
+    script = (
+        "import hydra\nfrom torch.utils.data import DataLoader\n"
+        "@hydra.main(config_path='conf', config_name='train')\n"
+        "def main(cfg):\n    list(DataLoader(hydra.utils.instantiate(cfg.data), num_workers=2))\n"
+        "if __name__ == '__main__':\n    main()\n"
+    )
+    files = {"policy/train.py": script, "policy/conf/train.yaml": "defaults:\n  - data: policy\n"}
+    for name in ("policy", "other"):
+        files[f"policy/readers/{name}.py"] = dataset
+        files[f"policy/conf/data/{name}.yaml"] = f"_target_: readers.{name}.Rows\n"
+    write(files)
+    pairs = [(each.location.path.stem, each.related[0].location.path.stem) for each in check(["."]).findings]
+    assert pairs == [("other", "other"), ("policy", "policy")]

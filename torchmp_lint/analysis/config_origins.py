@@ -25,7 +25,10 @@ def _spells(text: str, file: str, name: str) -> bool:
     if not module:
         # A plain word is too easily a function's name by chance.
         return last == name and name != name.lower()
-    return last == name and module.rpartition(".")[2] in (*file.removesuffix(".py").split("/"), "__main__")
+    # The file may be that module, or lie in that package. The project's root may be a package too.
+    path, parts = f"/{file.removesuffix('.py')}/", module.split(".")
+    is_there = f"/{'/'.join(parts[-2:])}/" in path or path == f"/{parts[-1]}/"
+    return last == name and (is_there or module == "__main__")
 
 
 def _definitions_around(m: Machine, site: Site) -> Iterator[tuple[str, str]]:

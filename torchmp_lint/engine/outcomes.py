@@ -69,7 +69,7 @@ def outcomes(
                 hazards = _hazards(program, trials)
             met += _meet(machine, hazards, own, environment)
         if first and detail:
-            met += _left_to(first, machine, alike)
+            met = [*_judged_again(first, met), *_left_to(first, machine, alike)]
         outcome = Outcome(machine, program, alike, met)
         first, details = first or outcome, details or later_details(machine, program)
         yield outcome
@@ -101,6 +101,16 @@ def _meet(
             yield Met(rule, hazard, other, hazard.method)
         elif Aspect.FORK.of(own) == Aspect.FORK.of(other):
             yield Met(rule, hazard, other, other.start_method)
+
+
+def _judged_again(first: Outcome, met: list[Met]) -> Iterator[Met]:
+    """Without the hazards that a later run may show only because it has left the passes out."""
+    confirmed = {(each.rule, each.hazard.site) for each in first.met}
+    return (
+        each
+        for each in met
+        if not each.rule.profile.needs_passes or (each.rule, each.hazard.site) in confirmed
+    )
 
 
 def _left_to(first: Outcome, later: Machine, alike: list[Environment]) -> Iterator[Met]:

@@ -53,6 +53,8 @@ class Profile:
     """It comes of state that a forked child inherits, so also of what a fork server has imported."""
     is_about_importing: bool = False
     """It comes of a child importing the script, which a notebook's child cannot do."""
+    needs_passes: bool = False
+    """Whether it reports that no pass does something, which a run that leaves passes out cannot tell."""
     follows_from_the_class: bool = False
     """A dataset's class alone shows it, under any start method, so it is reported for a candidate too."""
     evidence: Callable[[Program], Mapping[str, tuple[Site, str]]] | None = None

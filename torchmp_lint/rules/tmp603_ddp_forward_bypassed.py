@@ -28,7 +28,7 @@ SYMPTOM = "No error: the ranks' weights drift apart, and more GPUs give a worse 
 REPAIR = (
     "compute the loss through the wrapper, as `ddp(batch)`; move the work of other methods into `forward`"
 )
-PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True)
+PROFILE = Profile(may_print_nothing=True, gives_wrong_results=True, needs_passes=True)
 
 
 def check(program: Program) -> Iterator[Hazard]:

@@ -254,12 +254,7 @@ def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
         if stray and stray.device.may_be_cuda and traits_of(base) & ON_REPLICA:
             report_mix(m, site, stray, [base])
     tensor = as_tensor(base)
-    if tensor is None or (
-        tensor.traits & MAYBE_MODULE
-        and isinstance(constant(key), str)
-        and tensor.stray is None
-        and not m.context.serving
-    ):
+    if tensor is None or (isinstance(constant(key), str) and _stands_for_a_table(m, tensor)):
         traits = traits_of(base) & (INHERITED | ARRAY | SMALL | FOREIGN) | traits_of(key) & INHERITED
         return Unknown(name if isinstance(name := constant(key), str) else "", traits)
     if tensor.device.may_be_cuda:
@@ -277,6 +272,12 @@ def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
     traits = tensor.traits & (INHERITED | MOVED | MAYBE_MODULE) | all_traits(keys) & INHERITED & ~ON_REPLICA
     size = 0 if tensor.size == 0 else None
     return replace(tensor, origin=site, traits=traits | VIEW | grad, ndim=ndim, size=size)
+
+
+def _stands_for_a_table(m: Machine, tensor: Tensor) -> bool:
+    """For a tensor that is asked for a key. A parameter has none, so it was blurred with a group of them."""
+    may_be_anything = tensor.traits & MAYBE_MODULE and tensor.stray is None and not m.context.serving
+    return bool(may_be_anything or tensor.traits & PARAMETER)
 
 
 def _may_drop_a_dimension(key: Value) -> bool:
