@@ -55,9 +55,8 @@ def is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Gu
     # Early versions of torch 2 raise a `RuntimeError`, and later ones a `ValueError`.
     if any(map(need.context.catches, ("ValueError", "RuntimeError"))):
         return False
-    if any(each.is_for_launched for each in guards_of(program, need)) and _has_rank_minus_one(
-        program, joinings
-    ):
+    has_minus_one = _has_rank_minus_one(program, joinings)
+    if has_minus_one and any(each.is_for_launched for each in guards_of(program, need)):
         return False
     # What has led here, away from the place that makes the group, is no protection.
     parting = {guard.decision for guards in joinings.values() for guard in guards} if need.is_sure else ()
@@ -67,6 +66,8 @@ def is_met(program: Program, need: MissingGroup, joinings: dict[Joining, list[Gu
             need.is_sure and guard.decision.reading.is_settled
         ):
             continue
+        if has_minus_one and guard.side is not None and guard.decision.reading.outcome_unlaunched is not None:
+            continue  # as `rank in (-1, 0)` does, it lets a run without a group by
         is_open = (guard.decision in parting and not asks_for_group(guard)) or _most_lead_there(
             program, guard, need
         )

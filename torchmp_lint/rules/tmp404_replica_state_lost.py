@@ -46,13 +46,17 @@ def check(program: Program) -> Iterator[Hazard]:
     for access in program.events(Access):
         if access.owner.is_module:
             by_attribute.setdefault((access.owner, access.name), []).append(access)
-    for accesses in by_attribute.values():
+    passes = ((each.owner, each.context.forward) for each in program.events(Access))
+    replicated = {owner for owner, forward in passes if forward and forward.is_split}
+    for (owner, _), accesses in by_attribute.items():
         # The first write, and the first that replicas make.
         writes = {
             forward.is_split: access
             for access in reversed(accesses)
             if access.written is not None and not access.in_place
             if (forward := access.context.forward) and not forward.stored
+            # Where replicas were seen to run, a write in a call of the bare module is not theirs.
+            if forward.is_split or forward.is_assumed or owner not in replicated
             # A constructor that was not followed may have made it a buffer, which `+=` changes in place.
             if not (access.accumulates and access.owner.notes.half_built)
         }

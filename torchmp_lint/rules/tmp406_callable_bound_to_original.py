@@ -28,7 +28,8 @@ PROFILE = Profile(gpus=2)
 
 def check(program: Program) -> Iterator[Hazard]:
     for mix in program.events(Mix):
-        if program.is_stored_code(mix.slot):
+        may_rebind = program.defines(mix.slot.owner.cls, "_replicate_for_data_parallel")
+        if program.is_stored_code(mix.slot) and not may_rebind:
             hazard = Hazard(
                 mix.slot.target,
                 f"the code in `{mix.slot.name}` stays bound to the original module, so every DataParallel "

@@ -70,7 +70,13 @@ def _iterations(program: Program) -> list[Iteration]:
 
 
 def _concerning(sampler: Instance, signals: list[Signal]) -> list[Signal]:
-    return [each for each in signals if any(other.site == sampler.site for other in instances(each.subject))]
+    """A loop may build it anew, so any sampler counts that comes of the same calls."""
+    origin = sampler.site, sampler.notes.route
+    return [
+        each
+        for each in signals
+        if any((other.site, other.notes.route) == origin for other in instances(each.subject))
+    ]
 
 
 def _may_change(telling: Signal, iteration: Iteration) -> bool:

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from torchmp_lint.analysis.core import by_name, containers, hooks, imports, loaded, names, traces, twins
+from torchmp_lint.analysis.core import (
+    by_name,
+    containers,
+    hooks,
+    imports,
+    loaded,
+    names,
+    settled_tests,
+    traces,
+    twins,
+)
 from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.events import ALL_RANKS, Access, LooseCall
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -146,6 +156,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
         if instance.watched and not (isinstance(value, Instance) and value.is_module):
             m.emit(Access(site, instance, name, m.frame.function))
         value = names.settle(value)
+        if m.context.tested and type(value) is Union:
+            value = settled_tests.possible(m, value)
         if m.passes.fetched and isinstance(value, Instance) and value.is_module:
             _note_route(m, instance, value)
         if instance.is_module:

@@ -144,7 +144,7 @@ def _place(m: Machine, function: Function, name: str) -> None:
 
 def make_function(m: Machine, node: ir.FunctionDef) -> Function:
     function = m.new(Function, m.site(node.at))
-    function.node, function.is_generator = node, node.is_generator
+    function.node, function.is_generator, function.under = node, node.is_generator, m.context.tested
     _place(m, function, node.name)
     if m.context.guessed_type and m.frame.function and m.frame.function.name == "__getattr__":
         function.doubt = "the attribute that it stands in for is a method"

@@ -16,6 +16,7 @@ from torchmp_lint.analysis.core import (
     names,
     operators,
     platform_tests,
+    settled_tests,
     traces,
 )
 from torchmp_lint.analysis.core.branches import assume_absent, branch
@@ -126,6 +127,11 @@ def operate(m: Machine, left: Value, operator: str, right: Value, site: Site) ->
     if left.trace or right.trace:
         return traces.follow_any(m, (left, right), traces.Step("operand", site, operator), result)
     return result
+
+
+def _not(m: Machine, node: ir.Not) -> Value:
+    value = evaluate(m, node.operand)
+    return settled_tests.negated(value, constants.negate(value))
 
 
 def _logic(m: Machine, node: ir.Logic) -> Value:
@@ -272,7 +278,7 @@ _EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
         m, evaluate(m, node.left), node.operator, evaluate(m, node.right), m.site(node.at)
     ),
     ir.Logic: _logic,
-    ir.Not: lambda m, node: constants.negate(evaluate(m, node.operand)),
+    ir.Not: _not,
     ir.Conditional: _conditional,
     ir.Comprehension: _comprehension,
     ir.Format: lambda m, node: constants.concatenate([evaluate(m, part) for part in node.parts]),

@@ -326,7 +326,7 @@ class Machine(ABC):
     def new_instance(self, site: Site, fact: Fact | None, **attributes: Value) -> Instance:
         instance = Instance(self.store.tick(), site, self.context.process, fact)
         self.log.made.append(instance)
-        instance.notes.built_on = self.ranks
+        instance.notes.built_on, instance.under = self.ranks, self.context.tested
         instance.cell.update(attributes.items())
         return instance
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchmp_lint.analysis.core import constants, containers, hooks, loaded, names
+from torchmp_lint.analysis.core import constants, containers, hooks, loaded, names, settled_tests
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.registry import METHODS
@@ -61,6 +61,9 @@ def binary(m: Machine, left: Value, operator: str, right: Value, site: Site) -> 
         )
     if operator == "%" and isinstance(right, Sequence) and (parts := _filled_in(left, right)):
         return constants.concatenate(parts)
+    if operator in ("|", "&", "-", "^") and isinstance(left, Sequence) and left.kind == "set":
+        added = m.iterate(right, site).values if operator in ("|", "^") else ()
+        return m.new_sequence(site, some_of((*containers.stored(left).values, *added)), "set")
     if operator == "|" and isinstance(left, Dictionary):
         merged = m.new_dictionary(site, left.cell)
         containers.update(m, merged, right, site)
@@ -108,4 +111,4 @@ def compare(m: Machine, left: Value, operator: str, right: Value, site: Site) ->
         return constants.as_flag(operator == "is not")
     if operator in ("in", "not in") and isinstance(right, Dictionary):
         left = containers.as_key(left)
-    return constants.compare(left, operator, right)
+    return settled_tests.compared(left, operator, right, constants.compare(left, operator, right))

@@ -45,6 +45,7 @@ from torchmp_lint.knowledge import suggests
 from torchmp_lint.syntax import ir
 
 _AT_LEAST_ONE = ((">=", ir.Literal(1)), (">", ir.Literal(0)))
+_MINUS_ONE_BESIDE_ZERO = {"<": True, "<=": True, "!=": True, ">": False, ">=": False, "==": False}
 _MEASURES = ("len", "numel", "nelement", "size", "shape")
 
 
@@ -143,7 +144,7 @@ def _is_flag(value: Value) -> bool:
     has_mark = (
         any(each is None or isinstance(each, (bool, str)) for each in plain) or DELETED in value.options
     )
-    has_mark = has_mark or (len(plain) == len(value.options) and 0 in plain)
+    has_mark = has_mark or 0 in plain
     return is_switch or (has_mark and value.may_go_by_rank)
 
 
@@ -213,13 +214,13 @@ def _outcome_unlaunched(test: ir.Expr) -> bool | None:
     if not _compares_a_rank(test):
         return None
     if _names_minus_one(test):
-        return {"==": True, "!=": False, ">": False}.get(test.operator)
+        return {"==": True, "in": True, "!=": False, "not in": False, ">": False}.get(test.operator)
     is_with_zero = test.right == ir.Literal(0) and isinstance(test.left, (ir.Name, ir.Attribute))
-    return {"<": True, "!=": True, ">=": False, "==": False}.get(test.operator) if is_with_zero else None
+    return _MINUS_ONE_BESIDE_ZERO.get(test.operator) if is_with_zero else None
 
 
 def _compares_a_rank(test: ir.Expr) -> TypeGuard[ir.Compare]:
-    return isinstance(test, ir.Compare) and suggests("rank", _last_name(test.left))
+    return isinstance(test, ir.Compare) and suggests("rank", _last_name(test.left).lower())
 
 
 def _names_minus_one(test: ir.Expr) -> bool:

@@ -8,53 +8,65 @@ from functools import partial
 
 from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.readings import outcome_from, peek
-from torchmp_lint.analysis.core.values import Instance, Mark, Unknown, Value
+from torchmp_lint.analysis.core.values import Answer, Const, Heap, Mark, Union, Unknown, Value, one_for_each
 from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
-_ZERO = ir.Literal(0)
+_POSITIVE = ((">", 0, True), (">=", 1, True), ("<", 1, False), ("<=", 0, False))
 
 
-class _Option:
-    """Unknown values are equal by name, but an option that was assigned anew is another one."""
-
-    def __init__(self, value: Value) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Option) and other.value is self.value
-
-    def __hash__(self) -> int:
-        return id(self.value)
+def option(parser: Site, name: str) -> Unknown:
+    """Unlike other unknown values, an option is known to stay as it is, wherever it is handed."""
+    return Unknown(name, means=((parser, name), True))
 
 
-def _question(m: Machine, test: ir.Expr) -> tuple[Hashable, bool] | None:
-    """What a test asks of an option, and the answer for which the test is true."""
+def _asked(value: Value, operator: str, constant: object) -> Answer | None:
+    """What holds if a comparison of this value with a constant is true."""
+    if type(value) is not Unknown or value.means is None:
+        return None
+    question, if_true = value.means
+    if operator in ("==", "!=") and constant == 0:
+        return question, if_true == (operator == "!=")
+    if not if_true:
+        return None
+    negated = {"!=": "==", "is not": "is"}.get(operator)
+    return (question, negated or operator, constant), not negated
+
+
+def compared(left: Value, operator: str, right: Value, outcome: Value) -> Value:
+    """The outcome of a comparison, which remembers it if it asks about an option."""
+    asked = _asked(left, operator, right.value) if type(right) is Const and type(outcome) is Unknown else None
+    return replace(outcome, means=asked) if asked and type(outcome) is Unknown else outcome
+
+
+def negated(value: Value, outcome: Value) -> Value:
+    if type(value) is Unknown and value.means and type(outcome) is Unknown:
+        return replace(outcome, means=(value.means[0], not value.means[1]))
+    return outcome
+
+
+def _question(m: Machine, test: ir.Expr) -> Answer | None:
+    """What holds of the options if a test is true."""
     if not isinstance(test, ir.Compare):
-        return ((option,), True) if (option := _option(m, test)) else None
-    option = _option(m, test.left) if isinstance(test.right, ir.Literal) else None
-    if option is None:
-        return None
-    if test.operator not in ("==", "!="):
-        return (option, test.operator, test.right), True
-    if test.right == _ZERO:
-        return (option,), test.operator == "!="
-    return (option, "==", test.right), test.operator == "=="
-
-
-def _option(m: Machine, node: ir.Expr) -> _Option | None:
-    """Other unknown values may change in place."""
-    if not isinstance(node, ir.Attribute):
-        return None
-    holder = peek(m, node.base)
-    is_parsed = isinstance(holder, Instance) and holder.kind == "namespace"
-    value = holder.cell.get(node.name) if isinstance(holder, Instance) and is_parsed else None
-    return _Option(value) if type(value) is Unknown and value.hint == node.name else None
+        value = peek(m, test)
+        return value.means if type(value) is Unknown else None
+    right = test.right
+    return _asked(peek(m, test.left), test.operator, right.value) if isinstance(right, ir.Literal) else None
 
 
 def assume(m: Machine, test: ir.Expr, outcome: bool) -> None:
     if asked := _question(m, test):
         m.context = m.context._replace(tested=m.context.tested | {(asked[0], asked[1] == outcome)})
+
+
+def if_positive(count: Value | None) -> frozenset[Answer]:
+    """What holds of the options if this number is above zero."""
+    if type(count) is not Unknown or not (count.means and count.means[1]):
+        return frozenset()
+    question = count.means[0]
+    return frozenset(
+        {count.means, *(((question, operator, bound), holds) for operator, bound, holds in _POSITIVE)}
+    )
 
 
 def earlier_outcome(m: Machine, test: ir.Expr) -> bool | None:
@@ -83,6 +95,12 @@ def note_first(m: Machine, key: Hashable, site: Site, text: str) -> None:
 
 
 def is_ruled_out(m: Machine, happened: Value) -> bool:
-    """Whether it happens only for other options than those with which the run has come here."""
-    under = happened.under if isinstance(happened, Mark) else ()
+    """Whether it happens, or is made, only for other options than those with which the run has come here."""
+    under = happened.under if isinstance(happened, (Mark, Heap)) else ()
     return any((question, not answer) in m.context.tested for question, answer in under)
+
+
+def possible(m: Machine, choices: Union) -> Value:
+    """Without the objects that are made only for other options."""
+    kept = [each for each in choices.options if not is_ruled_out(m, each)]
+    return one_for_each(choices, kept) if 0 < len(kept) < len(choices.options) else choices

@@ -65,6 +65,10 @@ MAX_EXACT_ITEMS = 48
 _HELD_DEPTH = 3
 
 
+Answer = tuple[Hashable, bool]
+"""A question about the command line's options, and how it comes out."""
+
+
 class Value:
     """Only heap objects ever change. The others are not frozen, which would make them slow to build."""
 
@@ -118,6 +122,8 @@ class Unknown(Value):
     additions: Dictionary | None = None
     """For data that was loaded from a file, what the program has put into it."""
     trace: Trace | None = None
+    means: Answer | None = None
+    """For an option of the command line or the outcome of a test of one, what holds if this is true."""
 
 
 class Member:
@@ -294,7 +300,7 @@ class Mark(Value):
 
     site: Site
     text: str = ""
-    under: frozenset[tuple[Hashable, bool]] = frozenset()
+    under: frozenset[Answer] = frozenset()
     """What must hold of the command line's options for it to happen, as in `Context.tested`."""
     is_for_ranks: bool = False
     """For the choice of a start method, whether it is made under a test for a launcher."""
@@ -313,6 +319,9 @@ class Lazy(Value):
 
 class Heap(Value):
     """A mutable object. Its `cell` is written only through the store, so that branches can be undone."""
+
+    under: frozenset[Answer] = frozenset()
+    """For an instance or a function, what must hold of the command line's options for it to be made."""
 
     def __init__(self, born: int, site: Site, process: Process) -> None:
         self.cell: dict[Hashable, Value] = {}
@@ -603,7 +612,7 @@ def member_of(value: Value) -> Member | None:
 def named(value: Value, name: str) -> Value:
     """An unknown value takes the first name that it is given, which is all there is to tell what it is."""
     if type(value) is Unknown and not value.hint:
-        return Unknown(name, value.traits, value.additions, value.trace)
+        return Unknown(name, value.traits, value.additions, value.trace, value.means)
     return value
 
 

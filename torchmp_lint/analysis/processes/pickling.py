@@ -9,6 +9,7 @@ from torchmp_lint.analysis.core import containers, names
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Parcel, Reason
 from torchmp_lint.analysis.core.machine import Machine
+from torchmp_lint.analysis.core.settled_tests import is_ruled_out
 from torchmp_lint.analysis.core.values import (
     CLOSED,
     DELETED,
@@ -63,7 +64,7 @@ def contents(
             bool(parcel.crowd) and len(choices) > 1 and any(type(each) is Unknown for each in choices)
         )
         for value in choices:
-            if isinstance(value, Const) or value in seen:
+            if isinstance(value, Const) or value in seen or (m.context.tested and is_ruled_out(m, value)):
                 continue
             if isinstance(value, Instance) and (
                 _is_put_away(value, parcel, choices) or _is_for_threads(value, parcel, objects)

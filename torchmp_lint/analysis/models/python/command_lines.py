@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from torchmp_lint.analysis.core import containers, names, ranks, twins
+from torchmp_lint.analysis.core import containers, names, ranks, settled_tests, twins
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
@@ -72,7 +72,7 @@ def _free(m: Machine, parser: Instance, *freed: str) -> None:
     """These options can be changed after all."""
     for name in freed:
         if parser.cell.get(name) in _FLAGS.values():
-            m.store.write(parser, name, Unknown(name))
+            m.store.write(parser, name, settled_tests.option(parser.site, name))
 
 
 @method("argument_parser", "add_argument_group add_mutually_exclusive_group add_subparsers add_parser")
@@ -102,7 +102,10 @@ def _parse(m: Machine, parser: Instance, call: Call) -> Value:
             twins.note_override(m, settings, call.site)
         _free(m, parser, *parser.notes.options)
     namespace = m.new_instance(call.site, m.knowledge.fact("argparse.Namespace"))
-    namespace.cell.update((name, ranks.by_name(name) or Unknown(name)) for name in parser.notes.options)
+    namespace.cell.update(
+        (name, ranks.by_name(name) or settled_tests.option(parser.site, name))
+        for name in parser.notes.options
+    )
     namespace.cell.update(parser.cell)
     return namespace if call.name == "parse_args" else m.new_tuple(call.site, namespace, UNKNOWN)
 

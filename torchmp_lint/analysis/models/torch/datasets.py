@@ -139,6 +139,8 @@ def _assume_a_loader(m: Machine, dataset: Instance) -> None:
         dataset.notes.waited = True
         m.log.unfinished.insert(0, dataset)
         return
+    if any(instances(each, "loader") for each in dataset.cell.values()):
+        return  # it hands on a loader's batches in the parent, as a prefetcher does
     adopt(m, dataset)
     with m.within(serving=Serving(dataset, None), forward=None):
         m.signal(dataset.site, Action.ASSUMED_LOADER, dataset, default_method(m).text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchmp_lint.analysis.core import surroundings
 from torchmp_lint.analysis.core.definitions import find
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
@@ -70,6 +71,7 @@ def _assumed(m: Machine, fact: Fact, call: Call) -> Value:
 
 @initialiser("distributed_sampler batch_sampler")
 def _sampler(m: Machine, sampler: Instance, call: Call) -> None:
+    sampler.notes.route = surroundings.route_to(m, call.site)
     keep_arguments(m, sampler, call)
     if call.open and "shuffle" not in sampler.cell:
         m.store.write(sampler, "shuffle", UNKNOWN)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from torchmp_lint.analysis.core import containers, hooks, twins
+from torchmp_lint.analysis.core import containers, hooks, settled_tests, twins
 from torchmp_lint.analysis.core.constants import truth
 from torchmp_lint.analysis.core.definitions import defines
 from torchmp_lint.analysis.core.events import Action, Boundary, Continuation, Iteration, Serving, Start
@@ -235,9 +235,11 @@ def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
 def _start_workers(m: Machine, loader: Instance, site: Site, choice: Mark | None, *, seen: bool) -> Start:
     boundary = Boundary("loader", "the loader", loader.site, loader, worker_count(loader))
     sent = {name: loader.cell.get(name) for name in (*_SENT_TO_WORKERS, *(loader.option("sends") or ()))}
-    started = children.start(m, boundary, site, choice, sent, seen=seen)
-    started.inherited[FORK_SAFE["torch"]] = TRUE
-    children.run_in_child(m, started, lambda: _serve(m, loader, boundary))
+    options_then = m.context.tested | loader.under | settled_tests.if_positive(loader.cell.get("num_workers"))
+    with m.within(tested=options_then):
+        started = children.start(m, boundary, site, choice, sent, seen=seen)
+        started.inherited[FORK_SAFE["torch"]] = TRUE
+        children.run_in_child(m, started, lambda: _serve(m, loader, boundary))
     return started
 
 
