@@ -372,3 +372,34 @@ def test_an_edit_to_the_search_path_in_another_file(project, cached):
     assert cached() == FOUND
     project({"paths.py": paths.format("second")})
     assert cached() == []
+
+
+def test_a_nearer_module_of_the_same_name_changes_the_result(project, cached):
+    loading = (
+        "from torch.utils.data import DataLoader\ndef run(f):\n    list(DataLoader([1], {}collate_fn=f))\n"
+    )
+    script = "from driver import run\nif __name__ == '__main__':\n    run(lambda x: x)\n"
+    project({"egs/a/local/train.py": script, "egs/shared/driver.py": loading.format("num_workers=2, ")})
+    assert cached() == ["train.py:3 TMP202"]
+    project({"egs/a/helpers/driver.py": loading.format("")})
+    assert cached() == []
+
+
+def test_the_warning_for_a_candidate_comes_and_goes_with_its_caller(project, cached):
+    library = (
+        "from torch.utils.data import DataLoader, Dataset\n"
+        "class Odd(Dataset):\n    def __init__(self):\n        self.step = lambda x: x\n"
+        "def load(dataset):\n    return list(DataLoader(dataset, num_workers=2))\n"
+    )
+    for call, expected in (
+        ("pass", ["data.py:4 TMP202"]),
+        ("load([1])", []),
+        ("print()", ["data.py:4 TMP202"]),
+    ):
+        project(
+            {
+                "data.py": library,
+                "main.py": f"from data import load\nif __name__ == '__main__':\n    {call}\n",
+            }
+        )
+        assert cached() == cached() == expected

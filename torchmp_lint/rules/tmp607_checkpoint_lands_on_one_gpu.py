@@ -47,7 +47,10 @@ def check(program: Program) -> Iterator[Hazard]:
         uses = [use for use in program.events(Use, load.process) if use.traits & load.label]
         restores = {use.site for use in uses if use.kind == "load_state_dict"}
         saves = [each for each in program.events(Save) if _is_same_file(each.path, load.path, bool(restores))]
-        is_foreign = any(suggests("foreign_weights", name) for name in _names(load.path))
+        # A file whose whole name is known, and is none that the program saves, comes from elsewhere too.
+        is_foreign = type(load.path) is Const or any(
+            suggests("foreign_weights", each) for each in _names(load.path)
+        )
         if not saves and restores and ((len(restores) > 1 and not is_foreign) or _resumes(load.path)):
             saves = program.events(Save)
         origin = next((each for each in saves if each.holds_cuda), None)

@@ -261,7 +261,9 @@ def index(m: Machine, base: Value, key: Value, site: Site) -> Value:
         cuda.use(m, site, "indexing a CUDA tensor")
     if tensor.ndim == 0 and constant(key) == 0:
         return Unknown(traits=SMALL | tensor.traits & INHERITED)  # before torch 0.4, this gave the number
-    by_input = any(traits_of(part) & ON_REPLICA and not traits_of(part) & SMALL for part in keys)
+    # An index without dimensions is read as a number, wherever it is.
+    on_gpu = (part for part in keys if traits_of(part) & ON_REPLICA and not traits_of(part) & SMALL)
+    by_input = any(getattr(part, "ndim", None) != 0 for part in on_gpu)
     if by_input and not tensor.traits & MAYBE_MODULE:
         report_mix(m, site, tensor, keys)
     dropped = sum(map(_may_drop_a_dimension, keys))

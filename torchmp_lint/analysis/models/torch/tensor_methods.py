@@ -120,6 +120,8 @@ def _call(m: Machine, receiver: Value, call: Call) -> Value:
         return tensor_attributes.attribute(m, receiver, "device")
     if name in _MEASURES:
         return Unknown(traits=SMALL | LENGTH)
+    if name == "astype" and tensor:  # a tensor has none, so this is an array that was blurred with one
+        return Unknown(traits=traits & INHERITED & ~ON_REPLICA | ARRAY)
     if name in ("item", "tolist", "numpy"):
         if tensor and tensor.device.may_be_cuda:
             cuda.use(m, call.site, "reading a CUDA tensor")
