@@ -17,9 +17,10 @@ FAULTY = """
 import os
 from torchmp_lint.engine import editing, running
 analyse, walk = running._analyse_entry, editing.EditingChecker.walk
-def noisy(database, runner, entry):
+def noisy(database, runner, entry, *more):
     print("noise", flush=True), os.write(1, b"noise")
-    return 1 / 0 if "crash" in database.tree.source(entry.file).text else analyse(database, runner, entry)
+    1 / ("crash" not in database.tree.source(entry.file).text)
+    return analyse(database, runner, entry, *more)
 running._analyse_entry = noisy
 editing.EditingChecker.walk = lambda *given: [][0] if os.path.exists("broken") else walk(*given)
 """
@@ -27,11 +28,11 @@ ENDLESS = """
 import pathlib, time
 from torchmp_lint.engine import running
 analyse = running._analyse_entry
-def endless(database, runner, entry):
+def endless(database, runner, entry, *more):
     while "endless" in database.tree.source(entry.file).text:
         pathlib.Path("running").touch()
-        analyse(database, running._new_runner(database), entry)
-    return analyse(database, runner, entry)
+        analyse(database, running._new_runner(database), entry, *more)
+    return analyse(database, runner, entry, *more)
 running._analyse_entry = endless
 """
 
