@@ -29,3 +29,8 @@ def collect_if_due() -> None:
     if young > _OBJECTS_ALLOWED:
         # What was still in use at earlier collections, such as a set-up, has moved to the older generations.
         gc.collect(0 if middle < _ROUNDS else 1 if old < _ROUNDS else 2)
+
+
+def collect_all() -> None:
+    """For the end of a project. Its machines may have grown old, and they hold on to its code."""
+    gc.collect()

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
-from torchmp_lint.engine import workers
+from torchmp_lint.engine import garbage, workers
 from torchmp_lint.engine.database import Database
 from torchmp_lint.engine.deep_stack import on_deep_stack
 from torchmp_lint.engine.files import FileState
@@ -142,6 +142,7 @@ def _answers(
         left[number] -= 1
         if not left[number] and len(databases) > 1:
             on_deep_stack(databases[number].release)
+            garbage.collect_all()
         if progress:
             progress(done, len(missing))
     return results
