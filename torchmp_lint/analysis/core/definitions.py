@@ -170,8 +170,14 @@ def _make_classes(m: Machine, node: ir.ClassDef) -> Value:
     bases: list[list[Value]] = [
         [each for each in choices if isinstance(each, (Class, External))] or [UNKNOWN] for choices in given
     ]
-    count = max(map(len, bases), default=1) if m.frame.function else 1
-    return join_all(_make_class(m, node, [each[n % len(each)] for each in bases]) for n in range(count))
+    lists = base_lists(bases)
+    return join_all(_make_class(m, node, each) for each in (lists if m.frame.function else lists[:1]))
+
+
+def base_lists(choices: list[list[Value]]) -> list[list[Value]]:
+    """The fewest lists of bases in which every choice for every base occurs."""
+    count = max(map(len, choices), default=1)
+    return [[each[number % len(each)] for each in choices] for number in range(count)]
 
 
 def _make_class(m: Machine, node: ir.ClassDef, bases: list[Value]) -> Class:
@@ -271,7 +277,7 @@ def find(cls: Class, name: str, after: Class | None = None) -> Value | None:
 
 def defines(cls: Class | None, *attributes: str) -> bool:
     """Whether the project's classes define one of these, without parsing it."""
-    for base in cls.order if cls else ():  # noqa: SIM110 - a generator would triple the cost
+    for base in cls.order if cls else ():  # noqa: SIM110 - this runs often, and a generator is slower
         if not base.cell.keys().isdisjoint(attributes):
             return True
     return False

@@ -119,7 +119,7 @@ class Context(NamedTuple):
     """Collects where each call returns or yields its value, for a model that needs to know."""
 
     def inside(self, caller: Caller) -> Context:
-        """As `_replace(caller=caller)`, which takes five times as long."""
+        """As `_replace(caller=caller)`, which is slower."""
         return tuple.__new__(Context, (self.process, caller, *self[2:]))
 
     def is_after(self, loops: frozenset[Site]) -> bool:

@@ -35,8 +35,9 @@ def _asked(value: Value, operator: str, constant: object) -> Answer | None:
 
 def compared(left: Value, operator: str, right: Value, outcome: Value) -> Value:
     """The outcome of a comparison, which remembers it if it asks about an option."""
-    asked = _asked(left, operator, right.value) if type(right) is Const and type(outcome) is Unknown else None
-    return replace(outcome, means=asked) if asked and type(outcome) is Unknown else outcome
+    if type(right) is Const and type(outcome) is Unknown and (asked := _asked(left, operator, right.value)):
+        return replace(outcome, means=asked)
+    return outcome
 
 
 def negated(value: Value, outcome: Value) -> Value:

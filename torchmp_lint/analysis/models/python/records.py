@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchmp_lint.analysis.core import containers, enums
-from torchmp_lint.analysis.core.definitions import complete, derive
+from torchmp_lint.analysis.core.definitions import base_lists, complete, derive
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, initialiser, method
 from torchmp_lint.analysis.core.values import (
@@ -46,10 +46,9 @@ def made_by_type(m: Machine, call: Call) -> Value:
     name, bases, members = constant(call.first), m.iterate(call.args[1], call.site), call.args[2]
     if not (bases.exact and isinstance(members, Dictionary) and (isinstance(name, str) or m.frame.function)):
         return UNKNOWN
-    choices = [options(each) for each in bases.values]
     made = []
-    for number in range(max(map(len, choices), default=1)):
-        cls = derive(m, call.site, name or "<name>", [each[number % len(each)] for each in choices])
+    for chosen in base_lists([list(options(each)) for each in bases.values]):
+        cls = derive(m, call.site, name or "<name>", chosen)
         cls.cell.update({key.value: value for key, value in containers.entries(members)})
         cls.is_made_by_a_call = True
         complete(m, cls)
