@@ -24,7 +24,8 @@ class ImportGraph:
         """The files that may import each one, at any time."""
         rivals = [rival for file in symbols.indexes for rival in self._add_imports(file)]
         # Each of many examples has its own `utils`. Another's counts only for code that it can reach.
-        users = {file: closure([file], self.importers.__getitem__) for file, _, _ in rivals}
+        doubtful = {file for file, _, _ in rivals}
+        users = {file: closure([file], self.importers.__getitem__) for file in doubtful}
         for file, item, target in rivals:
             base = target.stem[: -len(item.module)]
             if any(user.startswith(base) for user in users[file] if user != file):

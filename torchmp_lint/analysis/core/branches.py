@@ -41,11 +41,11 @@ def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: P
     if outcome is not None:
         return then() if outcome else otherwise()
 
-    by_rank = (m.watches_ranks and _presence_by_rank(m, test)) or condition
+    optional, is_there_if = _tested_for_presence(m, test)
+    by_rank = (m.watches_ranks and _presence_by_rank(optional, is_there_if)) or condition
     # The condition is still recorded, since it may be the program's way to pick one rank.
     earlier = settled_tests.earlier_outcome(m, test) if m.context.tested else None
-
-    present, is_there_if = _tested_for_presence(m, test)
+    present = instances(optional)
     written: dict[bool, Changes] = {}
 
     def take(path: Path, outcome: bool) -> Value | None:
@@ -75,30 +75,23 @@ def branch(m: Machine, test: ir.Expr, condition: Value, then: Path, otherwise: P
     return result
 
 
-def _tested_for_presence(m: Machine, test: ir.Expr) -> tuple[list[Instance], bool]:
-    """For `if dataset is not None:` and the like: the objects it may be, and the outcome if it is one."""
+def _tested_for_presence(m: Machine, test: ir.Expr) -> tuple[Value, bool]:
+    """For `if dataset is not None:` and the like: what may be missing, and the outcome if it is there."""
     if isinstance(test, ir.Not):
-        present, outcome = _tested_for_presence(m, test.operand)
-        return present, not outcome
+        optional, outcome = _tested_for_presence(m, test.operand)
+        return optional, not outcome
     if isinstance(test, ir.Compare) and test.right == ir.Literal(None):
         value, outcome = peek(m, test.left), test.operator in ("is not", "!=")
     else:
-        value, outcome = peek(m, test) if isinstance(test, (ir.Name, ir.Attribute)) else NONE, True
-    return instances(value) if type(value) is Union and NONE in value.options else [], outcome
+        value, outcome = peek(m, test), True
+    return value if type(value) is Union and NONE in value.options else NONE, outcome
 
 
-def _presence_by_rank(m: Machine, test: ir.Expr) -> Value | None:
-    """The answer on each rank to whether an object is there, if only the first has built one."""
-    if isinstance(test, ir.Not):
-        inner = _presence_by_rank(m, test.operand)
-        return inner and negate(inner)
-    is_compared = isinstance(test, ir.Compare) and test.right == ir.Literal(None)
-    value = peek(m, test.left if isinstance(test, ir.Compare) and is_compared else test)
-    built = [each for each in options(value) if _built_on(each) == FIRST_RANK]
-    if not built or set(options(value)) != {*built, NONE}:
+def _presence_by_rank(optional: Value, is_there_if: bool) -> Value | None:
+    """The outcome on each rank, if only the first has built the object."""
+    if optional is NONE or any(each != NONE and _built_on(each) != FIRST_RANK for each in options(optional)):
         return None
-    asks_for_none = isinstance(test, ir.Compare) and test.operator in ("is", "==")
-    return negate(IS_FIRST_RANK) if asks_for_none else IS_FIRST_RANK
+    return IS_FIRST_RANK if is_there_if else negate(IS_FIRST_RANK)
 
 
 def _built_on(value: Value) -> int:

@@ -185,6 +185,7 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
     result = m.new_dictionary(site, {}) if node.kind == "dict" else m.new_sequence(site, EMPTY, node.kind)
     if node.kind == "generator" and m.context.guessed_type:
         result.doubt = GUESSED_TYPE
+    first_source = _source_of(m, node, node.clauses[0])  # Python evaluates this one in the outer scope
     outer, frame.scope = frame.scope, m.new(Scope, site)
     frame.scope.parent = outer
 
@@ -208,7 +209,7 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
             branch(m, test, evaluate(m, test), partial(run_clause, index + 1), lambda: NONE)
             return True
 
-        iterated, trace = _source_of(m, node, clause)
+        iterated, trace = _source_of(m, node, clause) if index else first_source
         if node.kind in ("list", "generator"):
             result.order |= containers.order_of(iterated)
             if isinstance(iterated, Sequence) and iterated.trace:

@@ -421,6 +421,11 @@ class Instance(Heap):
     def option(self, name: str) -> Any:
         return self.fact.options.get(name) if self.fact else None
 
+    def set_option(self, name: str, value: object) -> None:
+        """For this object alone, where its arguments say more than its class does."""
+        if self.fact:
+            self.fact = replace(self.fact, options={**self.fact.options, name: value})
+
 
 class Container(Heap):
     kind = "list"

@@ -96,9 +96,6 @@ def _namespace(m: Machine, call: Call) -> Value:
 @builtin("locals")
 def _locals(m: Machine, call: Call) -> Value:
     scope = m.frame.scope
-    # A comprehension's own scope is open already, and still empty, while its first source is evaluated.
-    if not scope.cell and scope.parent and m.frame.function and scope.site != m.frame.function.site:
-        scope = scope.parent
     if isinstance(scope, Module):
         return attributes.attributes_of(m, scope, call.site)
     return m.new_dictionary(call.site, scope.cell)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from copy import copy
-from dataclasses import replace
 
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.constants import text_ends, truth
@@ -64,18 +63,16 @@ def _open(m: Machine, handle: Instance, call: Call) -> None:
         # There is no descriptor, so each process has a position of its own.
         handle.notes.safe_to_share = True
         picklers += ["", "pickle", "cloudpickle"] if handle.option("pickles_in_memory") else []
-    if handle.fact and handle.option("has_mode"):
+    if handle.option("has_mode"):
         mode = constant(call.get(1, "mode") or Const("r"))
         if isinstance(mode, str) and "b" in mode:
             kind = "Random" if "+" in mode else "Reader" if "r" in mode else "Writer"
-            error = handle.option("error").replace("TextIOWrapper", f"Buffered{kind}")
-            handle.fact = replace(handle.fact, options={**handle.fact.options, "error": error})
+            handle.set_option("error", handle.option("error").replace("TextIOWrapper", f"Buffered{kind}"))
         # cloudpickle sends the content of a text file that can be read.
         if not isinstance(mode, str) or ("b" not in mode and ("r" in mode or "+" in mode)):
             picklers.append("cloudpickle")
-    if picklers and handle.fact:
-        taken_by = [*picklers, *(handle.option("taken_by") or ())]
-        handle.fact = replace(handle.fact, options={**handle.fact.options, "taken_by": taken_by})
+    if picklers:
+        handle.set_option("taken_by", [*picklers, *(handle.option("taken_by") or ())])
 
 
 @function("folder_walk")

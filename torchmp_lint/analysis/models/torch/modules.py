@@ -133,11 +133,11 @@ def _layer(m: Machine, layer: Instance, call: Call) -> None:
         arguments = call.named(layer.fact)
         chosen = [truth(arguments[name]) for name in switches if name in arguments]
         if True in chosen or False in chosen:
-            layer.fact = replace(layer.fact, options={**layer.fact.options, "weights": True in chosen})
+            layer.set_option("weights", True in chosen)
     if layer.fact and layer.fact.short_name.endswith("Loss") and not layer.option("weights"):
         reduction = constant(call.keywords["reduction"]) if "reduction" in call.keywords else "mean"
         if reduction in ("mean", "sum") and "reduce" not in call.keywords and not call.open:
-            layer.fact = replace(layer.fact, options={**layer.fact.options, "reduces": True})
+            layer.set_option("reduces", True)
     known = [side for side in sides if side]
     layer.notes.size = math.prod(known) if known and len(known) == len(sides) else None
     device = cuda.as_device(m, call.keywords.get("device"), certain=True) or cuda.default_device(m)
