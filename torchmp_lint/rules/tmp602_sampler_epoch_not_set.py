@@ -111,9 +111,9 @@ def _rebuilt_in(program: Program, loops: list[Loop], sampler: Instance) -> list[
 def _may_shuffle(program: Program, sampler: Instance) -> bool:
     """A setting of that name counts, since whoever offers it means it to work. So does `is_train`."""
     shuffle = sampler.cell.get("shuffle", TRUE)
-    given = (
-        each.hint for each in options(shuffle) if isinstance(each, Unknown) and not each.traits & FOREIGN
-    )
+    # A whole program has no caller out of sight, so there such a value is a config's optional entry.
+    unknown = (each for each in options(shuffle) if isinstance(each, Unknown))
+    given = (each.hint for each in unknown if program.is_program or not each.traits & FOREIGN)
     is_setting = any(suggests("shuffle", name) or suggests("training", name) for name in given)
     return is_setting or bool(program.truth(shuffle))
 

@@ -109,6 +109,8 @@ def compare(m: Machine, left: Value, operator: str, right: Value, site: Site) ->
             return Unknown(traits=traits)
     elif type(left) is Unknown and left.additions and right == NONE and loaded.is_never_none(m, left):
         return constants.as_flag(operator == "is not")
+    if operator in ("in", "not in") and isinstance(right, Sequence):
+        right = right.keys_of or right
     if operator in ("in", "not in") and isinstance(right, Dictionary):
         left = containers.as_key(left)
     return settled_tests.compared(left, operator, right, constants.compare(left, operator, right))

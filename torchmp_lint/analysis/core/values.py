@@ -453,6 +453,8 @@ class Sequence(Container):
     """Works out the items of one that is lazy."""
     is_default = False
     """Whether it is the default of a parameter or a lookup, so that no code out of sight has filled it."""
+    keys_of: Dictionary | None = None
+    """For what `keys()` gives, the dictionary."""
 
 
 class Dictionary(Container):

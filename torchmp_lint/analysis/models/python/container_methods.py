@@ -180,7 +180,7 @@ def _of_dictionary(m: Machine, dictionary: Dictionary, call: Call) -> Value:
     name, site, key = call.name, call.site, containers.as_key(call.first)
     if name in ("keys", "values", "items"):
         view = m.new_sequence(site, _view(m, dictionary, call), f"dict_{name}")
-        view.holder = dictionary.holder
+        view.holder, view.keys_of = dictionary.holder, dictionary if name == "keys" else None
         return view
     if name == "copy":
         return m.new_dictionary(site, _plain_copy(dictionary))

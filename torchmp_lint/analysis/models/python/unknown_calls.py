@@ -36,6 +36,7 @@ from torchmp_lint.analysis.core.values import (
     instances,
     integer,
     is_local,
+    join,
     options,
     some_of,
     traits_of,
@@ -136,8 +137,16 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
             return Tensor(call.site, callee.device, traits | MAYBE_MODULE)
     if call.name == "keys" and isinstance(callee, Unknown) and not (call.values or _is_on_a_table(call)):
         return loaded.view(m, call, Unknown(traits=traits & INHERITED))
+    if call.name == "get" and isinstance(callee, Unknown) and isinstance(key := constant(call.get(0)), str):
+        return _entry(key, traits, call.get(1, "default") or NONE)
     trace = library_models.built_by(callee.name, call.site) if isinstance(callee, External) else None
     return Unknown(traits=traits, additions=_kept_code(m, callee, call), trace=trace)
+
+
+def _entry(key: str, traits: int, default: Value) -> Value:
+    """`settings.get("key")` goes by its key, as `settings["key"]` does. A default that is code is kept."""
+    found = Unknown(key if key.isidentifier() else "", traits)
+    return join(default, found) if holds_code(default) else found
 
 
 def _is_a_model_on_a_gpu(value: Value) -> bool:
