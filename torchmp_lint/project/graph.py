@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from torchmp_lint.knowledge import Knowledge, suggests
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.project.plan import HEADER
 from torchmp_lint.project.symbols import VARIABLE, Symbols
-from torchmp_lint.syntax.index import Definition, Feature
+from torchmp_lint.syntax.index import ANY_ENDING, Definition, Feature
 from torchmp_lint.syntax.places import DefId, owner_of
 
 GUARD = "<guard>"
@@ -70,9 +70,19 @@ class Graph:
         classes = list(filter(self.symbols.is_class, node.edges)) if node.attributes else []
         for name in sorted(node.attributes - {"__init__"}):
             node.direct |= signs.get(f".{name}", 0)
+            if name.endswith(ANY_ENDING):
+                owners = [*classes, DefId(file, cls)] if cls else classes
+                node.edges.update(dict.fromkeys(self._starting_with(name[:-1], owners)))
+                continue
             methods = (found for each in classes for found in self.symbols.attribute(each, name))
             node.edges.update((found, None) for found in methods if isinstance(found, DefId))
         return node
+
+    def _starting_with(self, prefix: str, classes: list[DefId]) -> Iterator[DefId]:
+        bases = (base for each in classes for base in self.symbols.lineage(each) if isinstance(base, DefId))
+        for base in bases:
+            for name, members in self.symbols.members(base).items():
+                yield from members if name.startswith(prefix) else ()
 
     def _add_definition(self, where: DefId, definition: Definition) -> None:
         file, chunk = where

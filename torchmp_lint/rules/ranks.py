@@ -110,6 +110,8 @@ def _may_pick_ranks(program: Program, guard: Guard, deciding: set[str]) -> bool:
     if decision.kind == "choice":
         # Every rank has a trainer, whichever it is, but only one may have a real logger.
         return not _is_for_a_trainer(program, guard)
+    if reading.holds_on_all_ranks and guard.side == 0:
+        return False
     for condition in options(decision.condition or Const(None)):
         if isinstance(condition, PerRank):
             # The run itself has kept track of a rank whose answer is known.

@@ -7,6 +7,7 @@ A reference is text. Its first character tells its kind:
 | `np.random.rand`| a global name, with the attributes that are read from it   |
 | `self.fit`      | an attribute of a method's own object or class             |
 | `.fit`          | an attribute of any other value                            |
+| `.load_*`       | any attribute that starts so, as `getattr` may pick        |
 | `=device`       | a keyword in a call                                        |
 | `:rank`         | a parameter                                                |
 | `'RANK`         | a key in capitals, as environment variables are written    |
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 from torchmp_lint.syntax.places import TOP_LEVEL, Span
 
 References = tuple[str, ...]
+ANY_ENDING = "*"
 ITEM = "[]"
 """The `maker` of a value that is put into a container."""
 PICKED = "[?]"

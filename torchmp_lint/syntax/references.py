@@ -9,7 +9,7 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from torchmp_lint.syntax.index import ITEM, PICKED, Feature, Import, Kept, References, Table
+from torchmp_lint.syntax.index import ANY_ENDING, ITEM, PICKED, Feature, Import, Kept, References, Table
 from torchmp_lint.syntax.places import Span
 
 _TABLE_SIZE = 1_000
@@ -34,6 +34,16 @@ def dotted(node: ast.expr) -> str:
         base = dotted(node.value)
         return base and f"{base}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def _start_of(text: ast.expr) -> str:
+    """`do_` for `"do_" + verb`, `f"do_{verb}"`, `"do_%s" % verb` and `"do_{}".format(verb)`."""
+    match text:
+        case ast.BinOp(left=first) | ast.JoinedStr(values=[first, *_]) | ast.Call(func=ast.Attribute(first)):
+            if isinstance(first, ast.Constant) and isinstance(first.value, str):
+                return first.value.partition("%")[0].partition("{")[0]
+            return _start_of(first)
+    return ""
 
 
 def _span(first: ast.expr, last: ast.expr) -> Span:
@@ -175,6 +185,8 @@ class Collector:
         self._key(args[0])
         if isinstance(callee, ast.Attribute) and callee.attr in _MUTATORS:
             self._store_item(callee.value, self.found[start:])
+        elif name == "getattr" and len(args) > 1 and (prefix := _start_of(args[1])).isidentifier():
+            self.found.append(f".{prefix}{ANY_ENDING}")
         elif name == "setattr":
             self.changed.add(dotted(args[0]))
             self.attributes.setdefault("", []).append(Assignment(ITEM, self.found[start:]))

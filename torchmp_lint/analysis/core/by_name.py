@@ -186,6 +186,14 @@ def any_member(m: Machine, owner: Value, pattern: Value, site: Site) -> Value:
     return join_all(found if is_all_data or _are_all_that_fit(found, owner, pattern) else [*found, UNKNOWN])
 
 
+def few_definitions(m: Machine, module: Value) -> list[str]:
+    """The names that a module defines, if it offers no dataset and each of them can be told apart."""
+    if not isinstance(module, Module) or module.is_package or m.code.listed(plan.offered_by(module.file)):
+        return []
+    own = list(map(own_name, m.code.index(module.file).definitions[TOP_LEVEL].children))
+    return own if len(own) <= m.policy.unrolled_items else []
+
+
 def _are_all_that_fit(found: list[Value], owner: Value, pattern: Value) -> bool:
     is_plain_module = isinstance(owner, Module) and not owner.stars
     return is_plain_module and 0 < len(_fitting(owner, pattern)) <= len(found)

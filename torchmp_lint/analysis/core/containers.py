@@ -134,7 +134,12 @@ def iterate(m: Machine, source: Value, site: Site) -> Items:
             outcomes.append(iterate(m, option, site))
             return NONE
 
-        m.either(*(partial(follow, option) for option in source.options if option != NONE))
+        choices = [option for option in source.options if option != NONE]
+        paths = [partial(follow, each) for each in choices]
+        if any(isinstance(each, Sequence) and each.produce for each in choices):
+            guards.one_of(m, choices, paths)  # a generator's code runs only where it was the one chosen
+        else:
+            m.either(*paths)
         return _any_of(outcomes)
     if isinstance(source, Instance):
         _note_direct_read(m, source, site)

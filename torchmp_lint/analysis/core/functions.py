@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, hooks, imports, platform_tests
@@ -16,6 +17,7 @@ from torchmp_lint.analysis.core.ranks import by_name, only_on
 from torchmp_lint.analysis.core.values import (
     FOREIGN,
     INHERITED,
+    LISTED,
     NEVER,
     NONE,
     ON_REPLICA,
@@ -45,6 +47,7 @@ from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.syntax import ir
 
 _BUILDS = int(Effect.PICKS_BY_NAME | Effect.MAKES_DATASET | Effect.MAKES_MODULE)
+_LIST_TYPES = ("list", "tuple", "sequence")
 _EVERYWHERE = nullcontext()
 _NOT_FOLLOWED = Unknown(traits=OPTIONAL)
 """Like an option that may be left out, it is not taken for a GPU that the user chose."""
@@ -257,6 +260,8 @@ def _bind_arguments(m: Machine, function: Function, call: Call, scope: Scope) ->
         if parameter.annotation == "int" and m.context.forward and type(value) in (Unknown, Tensor):
             # A number is on no device, and a tensor that stands for one has no dimensions.
             value = Unknown(traits=traits_of(value) & INHERITED & ~ON_REPLICA | SMALL)
+        elif type(value) is Unknown and parameter.annotation.lower().startswith(_LIST_TYPES):
+            value = replace(value, traits=value.traits | LISTED)
         scope.cell[name] = named(value, name)
 
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from torchmp_lint.analysis.core import hooks, names
+from torchmp_lint.analysis.core import hooks, names, twins
 from torchmp_lint.analysis.core.events import ALL_RANKS, Caller, Context
 from torchmp_lint.analysis.core.frames import run_frame
 from torchmp_lint.analysis.core.machine import Call, Frame, Imports, Machine
@@ -27,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
     Unknown,
     Value,
     named,
+    traits_of,
 )
 from torchmp_lint.project.modules import Target, target_of
 from torchmp_lint.source.file import is_notebook_name
@@ -153,6 +154,9 @@ def module_attribute(m: Machine, module: Module, name: str, site: Site) -> Value
     if _is_left_to_getattr(m, module, name):
         answer = m.call(names.settle(module.cell["__getattr__"]), Call(site, Const(name)))
         return Unknown(name) if answer is NEVER else named(answer, name)
+    if (parent := m.imports.parent) and traits_of(module.cell.get(name, TRUE)) & twins.VARIES:
+        # The parent has a value of its own, even if it has not read it yet.
+        out_of_order(m, parent, partial(load, m, target_of(module.file), m.nowhere))
     found = names.read_global(m, module, name, site)
     if found is None and (target := _submodule(m, module, name)):
         return out_of_order(m, m.imports, lambda: _as_bound_in(m, module, name, load(m, target, site)))

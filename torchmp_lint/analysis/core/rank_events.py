@@ -37,6 +37,8 @@ class Reading(NamedTuple):
     """How it comes out for the rank -1, which a program has that no launcher has started."""
     names_minus_one: bool = False
     """Whether it compares a rank with -1, and so shows that the program uses that number."""
+    holds_on_all_ranks: bool = False
+    """Whether an `or` makes it true on every rank at some step, as in `is_main or step == last`."""
     is_settled: bool = False
     """Whether an earlier test of the same options has decided it."""
 

@@ -83,6 +83,7 @@ def _wording(test: ir.Expr) -> _Wording:
         outcome_alone=outcome_from(test, _outcome_alone),
         outcome_unlaunched=outcome_from(test, _outcome_unlaunched),
         names_minus_one=_names_minus_one(test),
+        holds_on_all_ranks=_holds_at_some_step(test),
     )
     return _Wording(parts, _is_of_progress(test), reading)
 
@@ -176,10 +177,26 @@ def _is_of_progress(test: ir.Expr) -> bool:
     if isinstance(test, ir.Logic):
         return all(map(_is_of_progress, test.operands))
     if isinstance(test, ir.Compare) and test.operator in ("<", "<=", ">", ">=", "=="):
-        sides = test.left, test.right
+        sides = [_without_offset(each) for each in (test.left, test.right)]
         if all(isinstance(each, (ir.Name, ir.Attribute)) for each in sides):
             return any(suggests("counts_steps", _last_name(each)) for each in sides)
     return _is_periodic(test)
+
+
+def _holds_at_some_step(test: ir.Expr) -> bool:
+    """Whether one operand of an `or` asks for a step or an epoch, and for nothing about ranks."""
+    operands = test.operands if isinstance(test, ir.Logic) and test.operator == "or" else ()
+    return any(
+        any(suggests("counts_steps", name) for name in asked)
+        and not any(suggests("about_ranks", name) for name in asked)
+        for asked in ([name for name, _ in _parts(each)] for each in operands if _is_of_progress(each))
+    )
+
+
+def _without_offset(count: ir.Expr) -> ir.Expr:
+    """`epochs` for `epochs - 1`."""
+    is_shifted = isinstance(count, ir.Operation) and all(type(each) is ir.Literal for _, each in count.rest)
+    return count.first if isinstance(count, ir.Operation) and is_shifted else count
 
 
 def _means_ranks(test: ir.Expr) -> bool | None:

@@ -39,6 +39,7 @@ KEPT_ON_CPU = 1 << 18  # put there by name, so the code around it is meant for t
 PRIVATE = 1 << 19  # an array in ordinary memory, of which each process has its own copy
 SKIPPED = 1 << 20  # returned by a call that was not followed, and that may make a cause
 PRESENT = 1 << 21  # known not to be `None`
+LISTED = 1 << 22  # a list or tuple, as an annotation or a config shows
 PER_CATEGORY = 1 << 28  # computed from one of the distinct values of something, of which there are few
 OF_THE_MOMENT = 1 << 32  # computed from the clock, or from a name that is made to be unique
 HASH_ORDER = 1 << 33  # computed from a position in a set of strings

@@ -6,6 +6,7 @@ from torchmp_lint.analysis.core import containers, names
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.values import (
     DELETED,
+    LISTED,
     UNKNOWN,
     Class,
     Config,
@@ -52,7 +53,7 @@ def _value(m: Machine, blend: Blend, key: str, site: Site) -> Value:
     if blend.items is not None:
         items = [_value(m, each, "", site) for each in blend.items]
         if all(isinstance(item, Unknown) for item in items):
-            found.append(Unknown(key))
+            found.append(Unknown(key, LISTED))
         else:
             found.append(m.new_sequence(site, Items(tuple(items)) if blend.is_exact else some_of(items)))
     # Beside a mapping, a `null` only switches it off.
@@ -91,7 +92,7 @@ def _scalar(m: Machine, value: object, key: str, site: Site) -> Value:
         setting = Setting(value, site, set(), is_class_name)
         m.imports.settings.append(setting)
         return setting
-    return Unknown(key)
+    return Unknown("device" if text.partition(":")[0] == "cuda" and not suggests("device", key) else key)
 
 
 def structured(m: Machine, value: Value, site: Site) -> Value:

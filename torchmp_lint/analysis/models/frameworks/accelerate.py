@@ -90,6 +90,12 @@ def _unwrap(m: Machine, accelerator: Instance, call: Call) -> Value:
     return wrappers.unwrapped(call.first)
 
 
+@method("accelerator", "accumulate no_sync clip_grad_norm_ clip_grad_value_")
+def _look_at_model(m: Machine, accelerator: Instance, call: Call) -> Value:
+    """These are given the model or its weights, and make no pass through it."""
+    return UNKNOWN
+
+
 @method("accelerator", "register_save_state_pre_hook register_load_state_pre_hook")
 def _add_hook(m: Machine, accelerator: Instance, call: Call) -> Value:
     m.store.write(accelerator, call.name.removeprefix("register_"), call.first)

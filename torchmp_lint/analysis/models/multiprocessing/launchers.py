@@ -27,6 +27,7 @@ from torchmp_lint.analysis.core.values import (
     PerRank,
     Tensor,
     Text,
+    Union,
     Unknown,
     Value,
     instances,
@@ -108,6 +109,11 @@ def _variable_given_as_args(call: Call) -> str:
 
 
 def _check_signature(m: Machine, target: Value, args: Value | None, call: Call, variable: str) -> None:
+    if type(target) is Union and type(args) is not Union:
+        # Any entry of a table of tasks may be the one that is picked.
+        for each in target.options:
+            _check_signature(m, each, args, call.with_args(*call.args), variable)
+        return
     callee, full = unbind(target, call)
     known = callee if isinstance(callee, Function) else None
     # In `spawn(main, args=(config))` for `main(rank, config)`, the comma is missing whatever `config` is.

@@ -12,6 +12,7 @@ from torchmp_lint.analysis.core.values import (
     Const,
     Descriptor,
     Dictionary,
+    External,
     Function,
     Instance,
     Sequence,
@@ -142,7 +143,7 @@ def _get(m: Machine, getter: Instance, call: Call) -> Value:
 
 def _attribute_at(m: Machine, owner: Value, path: Value, site: Site) -> Value:
     if not isinstance(dotted := constant(path), str):
-        return UNKNOWN
+        return m.call(External("builtins.getattr"), Call(site, owner, path))
     for name in dotted.split("."):
         owner = m.attribute(owner, name, site)
     return owner

@@ -79,5 +79,11 @@ def _assume_an_event(m: Machine, handler: Instance) -> None:
             m.iterate(result, handler.site)  # a generator streams its replies
         return result
 
+    def handle_events() -> Value:
+        """A second event meets what the first has done to the process, such as starting CUDA."""
+        before = dict(m.state.cell)
+        result = handle()
+        return handle() if m.state.cell != before else result
+
     with only_on(m, constant(handler.cell["ranks"])):
-        m.aside(handle)
+        m.aside(handle_events)

@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.values import (
     External,
     Function,
     Instance,
+    Items,
     Module,
     SomeModule,
     Text,
@@ -200,5 +201,10 @@ def _named_by(m: Machine, text: Value, site: Site) -> Value:
 
 @function("members")
 def _members(m: Machine, fact: Fact, call: Call) -> Value:
+    if own := by_name.few_definitions(m, call.first):
+        pairs = (
+            m.new_tuple(call.site, Const(name), m.attribute(call.first, name, call.site)) for name in own
+        )
+        return m.new_sequence(call.site, Items(tuple(pairs)))
     member = by_name.any_member(m, call.first, UNKNOWN, call.site)
     return m.new_sequence(call.site, some_of([m.new_tuple(call.site, NUMBER, member)]))

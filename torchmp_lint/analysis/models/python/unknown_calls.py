@@ -58,6 +58,8 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         return m.call_method(call.first, "submit", call.with_args(*call.args[1:]))
     if call.name == "run_in_executor" and len(call.args) > 1 and call.first == NONE:
         return m.call(call.args[1], call.with_args(*call.args[2:]))
+    if call.name == "step" and isinstance(closure := call.get(0, "closure"), (Function, Bound)):
+        return m.call(closure, Call(call.site))  # an optimizer has it compute the loss
     spelled = callee.name if isinstance(callee, External) else getattr(callee, "hint", "")
     if (isinstance(callee, External) or spelled.endswith("DataLoader")) and _is_a_loader(spelled, call):
         # Libraries wrap `DataLoader` and keep its options.
@@ -77,7 +79,7 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         # A metric of torchmetrics moves its states as a module does its buffers.
         for metric in instances(receiver_of(m, call), "module"):
             metric.notes.buffers |= {constant(call.get(0, "name"))}
-    elif call.name == "set_epoch" and not _is_on_a_dataset(m, call):
+    elif call.name == "set_epoch" and _may_tell_a_sampler(m, call):
         m.signal(call.site, Action.SET_EPOCH)
     elif (
         call.name in ("get", "recv", "wait", "join")
@@ -164,12 +166,12 @@ def _has_no_guard(m: Machine) -> bool:
     return m.entry.is_program and m.code.index(m.entry.file).guarded is None
 
 
-def _is_on_a_dataset(m: Machine, call: Call) -> bool:
-    """Some datasets are told the epoch too, which does nothing for the sampler."""
-    return all(
+def _may_tell_a_sampler(m: Machine, call: Call) -> bool:
+    """Some datasets are told the epoch too, which does nothing for a distributed sampler."""
+    return not all(
         each.kind == "dataset"
         if isinstance(each, Instance)
-        else suggests("dataset", getattr(each, "hint", ""))
+        else each == loaders.OWN_SAMPLER or suggests("dataset", getattr(each, "hint", ""))
         for each in options(receiver_of(m, call))
     )
 

@@ -132,8 +132,9 @@ def _backward(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value
 
 @watches(".step")
 def _step(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
+    result = proceed()  # which runs the closure, if there is one
     m.signal(call.site, Sign.OPTIMIZER_STEP)
-    return proceed()
+    return result
 
 
 @follows_all

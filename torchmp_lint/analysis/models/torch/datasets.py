@@ -110,7 +110,10 @@ def fetch(m: Machine, dataset: Value, site: Site) -> Value:
         return m.item(option, INDEX, site)
 
     def one_of_several(option: Value) -> Value:
-        with m.policy.for_alternative(m, option, "__getitem__"):
+        serving = m.context.serving
+        if serving and serving.dataset is dataset:
+            serving = serving._replace(dataset=option)  # so that what one does speaks for no other
+        with m.policy.for_alternative(m, option, "__getitem__"), m.within(serving=serving):
             return one(option)
 
     choices = [option for option in options(dataset) if option != NONE]

@@ -33,6 +33,7 @@ from torchmp_lint.analysis.core.values import (
     Function,
     Instance,
     Items,
+    Key,
     Mark,
     SomeModule,
     Tensor,
@@ -56,12 +57,17 @@ from torchmp_lint.syntax import ir
 from torchmp_lint.syntax.places import Site
 
 _SENT_TO_WORKERS = ("dataset", "collate_fn", "worker_init_fn")
+_WORKERS_KEPT = Key("a loader keeps its workers")
+"""A loop that sets this is run again, which shows what it changes before each epoch."""
+OWN_SAMPLER = Unknown("<a loader's own sampler>")
+"""What torch makes for a loader that is given none, even beside a `batch_sampler`. It takes no epoch."""
 _DEFAULTS = {
     "num_workers": Const(0),
     "multiprocessing_context": NONE,
     "worker_init_fn": NONE,
     "pin_memory": FALSE,
     "persistent_workers": FALSE,
+    "sampler": OWN_SAMPLER,
 }
 
 
@@ -227,6 +233,8 @@ def _run(m: Machine, loader: Instance, site: Site, *, seen: bool) -> None:
     started = _start_workers(m, loader, site, choice, seen=seen)
     started.is_choice_optional = is_choice_optional
     loader.notes.started, loader.notes.writes_seen = started, twins.count_writes(m, started)
+    if may(loader, "persistent_workers"):
+        m.store.write(m.state, _WORKERS_KEPT, TRUE)
     _measure(m, loader, site)
     if truth(cell.get("pin_memory", FALSE)) and m.host.has_cuda:
         cuda.start(m, loader.site, "a loader with `pin_memory=True`")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from torchmp_lint.analysis.core import containers
+from torchmp_lint.analysis.core import containers, hooks
 from torchmp_lint.analysis.core.constants import as_flag, truth
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.process_state import GRAD_ENABLED
@@ -18,6 +18,7 @@ from torchmp_lint.analysis.core.values import (
     FALSE,
     FROM_INDEX,
     FROM_INPUT,
+    LISTED,
     MAYBE_MODULE,
     NEEDS_GRAD,
     NON_LEAF,
@@ -158,7 +159,7 @@ def _nesting(data: Value, depth: int = 0) -> int | None:
             return option.ndim
     if all(isinstance(option, Const) or traits_of(option) & SMALL for option in options(data)):
         return 0
-    return SOME_DIMENSIONS if traits_of(data) & ARRAY else None
+    return SOME_DIMENSIONS if traits_of(data) & (ARRAY | LISTED) else None
 
 
 def _is_floating(m: Machine, fact: Fact, call: Call) -> bool | None:
@@ -272,4 +273,4 @@ def _optimizer(m: Machine, optimizer: Instance, call: Call) -> None:
 def _step(m: Machine, optimizer: Instance, call: Call) -> Value:
     if optimizer.option("asks_cuda") and optimizer.fact and m.host.has_cuda:
         cuda.start(m, call.site, f"`{optimizer.fact.short_name}.step()`, even on CPU parameters,")
-    return UNKNOWN
+    return hooks.call_unknown.run(m, UNKNOWN, call)  # which runs a closure

@@ -1,4 +1,4 @@
-"""`get_worker_info`. Code that asks is taken to shard, unless it only notes the answer and never reads it."""
+"""`get_worker_info`. Code that asks is taken to shard, unless it never reads the worker's number."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _worker_info(m: Machine, fact: Fact, call: Call) -> Value:
     boundary = m.context.process.boundary
     loader = boundary.subject if boundary and m.context.process.kind == "worker" else None
     if loader and m.frame.function and _is_only_noted(m.frame.function.node, call.node):
-        return m.new_instance(call.site, Fact("noted_worker_info"))
+        return m.new_instance(call.site, Fact("noted_worker_info"), seed=NUMBER)
     m.signal(call.site, Action.WORKER_INFO)
     if loader:
         dataset = loader.cell.get("dataset", UNKNOWN)
@@ -52,8 +52,11 @@ def _share(m: Machine, info: Instance, site: Site) -> Value:
 
 
 def _is_only_noted(function_: ir.FunctionDef, call: ir.Call | None) -> bool:
-    """Whether the answer is only tested, and copied to local variables whose every read will be seen."""
+    """Whether the answer is only tested, asked for its seed, or copied to variables whose reads are seen."""
     nodes = list(walk(function_.body))
+    seeded = [node.base for node in nodes if isinstance(node, ir.Attribute) and node.name == "seed"]
+    if call in seeded:
+        return True
     assignments = [node for node in nodes if isinstance(node, ir.Assign)]
     targets = next((node.targets for node in assignments if node.value is call), ())
     if len(targets) != 1 or not isinstance(info := targets[0], ir.Name):
@@ -71,7 +74,8 @@ def _is_only_noted(function_: ir.FunctionDef, call: ir.Call | None) -> bool:
     reads = [
         node for node in nodes if isinstance(node, ir.Name) and node.name == info.name and node is not info
     ]
-    return any(read in copies for read in reads) and all(read in copies or read in tests for read in reads)
+    uses = [*copies, *seeded]
+    return any(read in uses for read in reads) and all(read in uses or read in tests for read in reads)
 
 
 def _has_unseen_code(nodes: list[object]) -> bool:
