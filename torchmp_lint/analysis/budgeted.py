@@ -187,6 +187,14 @@ class Budgeted(Policy):
     def runs_loader_again(self, m: Machine, runs: int, *, is_touched: bool) -> bool:
         return runs < LOADER_RUNS and (is_touched or m.work.total <= _SMALL_RUN)
 
+    def fetches_again(self, m: Machine, dataset: Instance, site: Site) -> bool:
+        """Wrappers that may each hold any of the others give ever more ways to one dataset."""
+        key = "item", dataset, m.context.process, m.context.serving
+        if any(m.first_time(*key, nth) for nth in range(_REPEATS)):
+            return True
+        self.skip(m, site, "a library's dataset", Reason.REPEAT, 0)
+        return False
+
     def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
         return m.work.total <= (_LARGE_RUN if has_hazards else _SMALL_RUN)
 

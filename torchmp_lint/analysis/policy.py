@@ -145,6 +145,10 @@ class Policy:
         """For a loader that holds no new object. `is_touched` if what its workers read has changed."""
         return runs < LOADER_RUNS
 
+    def fetches_again(self, m: Machine, dataset: Instance, site: Site) -> bool:
+        """For a library's dataset, which is fetched from without any call of the project's being counted."""
+        return True
+
     def repeats_exactly(self, m: Machine, *, has_hazards: bool) -> bool:
         """Whether a run is repeated in every environment that differs in something that it consulted."""
         return True

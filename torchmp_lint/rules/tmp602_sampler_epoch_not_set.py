@@ -112,8 +112,9 @@ def _may_shuffle(program: Program, sampler: Instance) -> bool:
     """A setting of that name counts, since whoever offers it means it to work. So does `is_train`."""
     shuffle = sampler.cell.get("shuffle", TRUE)
     # A whole program has no caller out of sight, so there such a value is a config's optional entry.
+    is_in_use = program.is_program and program.has_ranks
     unknown = (each for each in options(shuffle) if isinstance(each, Unknown))
-    given = (each.hint for each in unknown if program.is_program or not each.traits & FOREIGN)
+    given = (each.hint for each in unknown if is_in_use or not each.traits & FOREIGN)
     is_setting = any(suggests("shuffle", name) or suggests("training", name) for name in given)
     return is_setting or bool(program.truth(shuffle))
 

@@ -220,6 +220,8 @@ class Interpreters:
     """Where the parent first set each global, by file and name."""
     deferred_sites: dict[tuple[str, str], int] = field(default_factory=dict)
     """The same for globals whose values are put off, as places in the file's top level."""
+    unbound: set[Site] = field(default_factory=set)
+    """Where a file's top level has read a name in the parent before it was set."""
     loaded_by_path: set[str] = field(default_factory=set)
     """The files that the program loads as modules from their paths, under names that a child may not find."""
     spellings: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -94,7 +94,11 @@ def read_global(m: Machine, module: Module, name: str, site: Site) -> Value | No
     if value is None:
         value = from_stars(m, module, name, set())
     if m.imports.parent is None:
+        if value is None and m.frame.scope is module:
+            m.interpreters.unbound.add(site)
         return value and settle(value)
+    if value is None and site in m.interpreters.unbound:
+        return None  # the parent lacked it there too
     if (
         value is not None
         and m.context.process.kind != "reimport"

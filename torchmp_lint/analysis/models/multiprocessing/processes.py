@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchmp_lint.analysis.core import containers
 from torchmp_lint.analysis.core.definitions import find
-from torchmp_lint.analysis.core.events import Action, Boundary
+from torchmp_lint.analysis.core.events import Action, Boundary, Start
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import finisher, initialiser, keep_arguments, method
 from torchmp_lint.analysis.core.values import CLOSED, NONE, TRUE, UNKNOWN, External, Instance, Mark, Value
@@ -66,8 +66,16 @@ def _start(m: Machine, process: Instance, call: Call) -> Value:
 @finisher("process")
 def _assume_started(m: Machine, process: Instance) -> None:
     # One that has replaced its own `start` runs in place, at least on the path that did so.
-    if "start" not in process.cell:
+    if "start" not in process.cell and not _others_are_started(m, process):
         _launch(m, process, process.site, seen=False)
+
+
+def _others_are_started(m: Machine, process: Instance) -> bool:
+    """Code that starts some workers of a class, and not this one, uses it in place as a plain object."""
+    started = (each.boundary.subject for each in m.log.events if isinstance(each, Start) and each.seen)
+    return process.cls is not None and any(
+        other and other.cls is process.cls and other.site[:2] == process.site[:2] for other in started
+    )
 
 
 def _launch(m: Machine, process: Instance, site: Site, *, seen: bool) -> None:

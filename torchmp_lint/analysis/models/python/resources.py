@@ -94,8 +94,8 @@ def _operate(m: Machine, handle: Instance, call: Call) -> Value:
         return NONE
     by_text = isinstance(key, Text) or isinstance(constant(key), str)
     is_sliced = name == "__getitem__" and isinstance(key, (SliceValue, Sequence))
-    if handle.option("suffix") and (is_sliced or name in ("__setitem__", "pop", "update")):
-        # An archive cannot be sliced or changed, so this file held an array or a pickle, and is closed.
+    if handle.option("suffix") and (is_sliced or name in ("__setitem__", "pop", "update", "item")):
+        # No archive allows this, so the file held an array or a pickle, and is closed.
         handle.notes.is_array = handle.notes.is_no_archive = True
     if handle.option("suffix") and name == "__getitem__" and by_text and not handle.notes.is_no_archive:
         handle.notes.is_array = False

@@ -182,6 +182,8 @@ def _library_item(m: Machine, dataset: Instance, call: Call) -> Value:
     site = call.site
     if call.name == "__getitem__" and _selects_several(m, dataset, call.first):
         return _select(m, dataset, call)
+    if m.context.serving and not m.policy.fetches_again(m, dataset, site):
+        return SAMPLE
     parts = [
         m.invoke(dataset, hook, site, INDEX)
         for hook in dataset.option("hooks") or ()
