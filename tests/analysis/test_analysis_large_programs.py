@@ -389,3 +389,19 @@ def test_a_pass_that_a_later_run_leaves_out_is_not_taken_to_bypass_its_wrapper(p
     monkeypatch.setattr(budgeted, "_LARGE_RUN", 30)
     project({"main.py": many_calls(40) + HELD_WRAPPER})
     assert [each for each in places("--no-cache") if "TMP603" in each] == []
+
+
+def test_nested_wrappers_of_datasets_are_not_followed_along_every_way(project, places):
+    """There are 2**40 ways to the innermost dataset, so this ends only if most are left out."""
+    head = (
+        "import torch\n"
+        "from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset\n"
+        "class Pictures(Dataset):\n"
+        "    def __getitem__(self, index):\n"
+        "        return torch.ones(2).cuda()\n"
+        "if __name__ == '__main__':\n"
+        "    data = Pictures()\n"
+    )
+    layers = "    data = ConcatDataset([Subset(data, [0]), Subset(data, [1])])\n" * 40
+    project({"main.py": f"{head}{layers}    list(DataLoader(data, num_workers=2))\n"})
+    assert places("--no-cache") == ["main.py:5:16: TMP301"]

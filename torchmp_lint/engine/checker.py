@@ -104,13 +104,17 @@ class Checker:
         last = LastResult(projects, paths, is_marked=bool(mark)) if is_plain and projects else None
         if last and (result := last.load()):
             return result
-        databases = self._load(projects, unsaved)
         filters = _Filters(own_noqa=True, settings=not unfiltered)
-        requests = [(each, each.project.named) for each in databases]
+        requests = [(each, each.project.named) for each in self._load(projects, unsaved)]
         result = _check(requests, progress, filters, seeks_evidence=seeks_evidence)
-        result = mark(result) if mark and result.findings else result
+        trees = [database.tree for database, _ in requests]
+        if mark and result.findings:
+            # Trying a repair may plan a project anew, which needs the memory of the first plans.
+            requests.clear()
+            garbage.collect_if_due()
+            result = mark(result)
         if last:
-            last.save(result, [each.tree for each in databases])
+            last.save(result, trees)
         return result
 
     @garbage.collecting_by_hand()

@@ -126,8 +126,8 @@ class Database:
     def release(self) -> None:
         """Free what only the analysis needs, for other projects to use. It is made again on demand."""
         self.files.release()
-        self._memoised.clear()
-        self._shared_reads.clear()
+        for table in (self._memoised, self._shared_reads, self._acting, self._effects):
+            table.clear()
 
     def seal(self, reads: set[Read]) -> Sealed:
         return seal(self, reads)

@@ -158,6 +158,8 @@ def _entry(sample: Value, key: Value) -> Value:
         return items.values[index or 0] if fits else items.element
     if isinstance(sample, Container):
         return containers.lookup(sample, key) or UNKNOWN
+    if isinstance(constant(key), str):
+        return UNKNOWN  # no tensor has such a key, so this is a table that was blurred with one
     return sample if isinstance(sample, (Tensor, Const, Text)) or traits_of(sample) & ARRAY else UNKNOWN
 
 
