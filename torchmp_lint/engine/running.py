@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from torchmp_lint.analysis.core.events import Reason
+from torchmp_lint.analysis.core.machine import Machine
 from torchmp_lint.analysis.core.process_state import START_METHOD
 from torchmp_lint.analysis.core.values import Mark
 from torchmp_lint.analysis.models.torch.candidates import blind_start
@@ -78,6 +79,7 @@ def _analyse_entry(
     pins: set[str] = set()
     notes, is_whole = BoundaryNotes(), True
     met: list[Met] = []
+    machines: list[Machine] = []
     awaits_candidates = False
     runs = outcomes(runner, entry, database.project.settings, tries_candidates=tries_candidates)
     for machine, program, alike, here in runs:
@@ -91,6 +93,9 @@ def _analyse_entry(
         pin = machine.state.cell.get(START_METHOD)
         pins.add(pin.text if isinstance(pin, Mark) and not pin.is_for_ranks else "unpinned")
         met += here
+        machines.append(machine)
+    for machine in machines if entry.is_program else ():  # other entries share theirs
+        machine.discard()
     # The first environment to meet a hazard words it. A Mac goes last, because it is the one without CUDA.
     order = sorted(environments(database.project.settings), key=lambda each: each.platform == "macos")
     at_boundaries: dict[tuple[str, Site], dict[frozenset[Site], Hazard]] = {}

@@ -302,6 +302,10 @@ class Machine(ABC):
         self.frame = Frame(self.new(Scope, self.nowhere), self.new(Module, self.nowhere), TOP_LEVEL)
         self.interpreters = Interpreters(self.frame)
 
+    def discard(self) -> None:
+        """Let go of the whole run. Most of it is then freed at once, which is cheaper than collecting it."""
+        vars(self).clear()
+
     def site(self, at: int) -> Site:
         frame = self.frame
         return tuple.__new__(Site, (frame.file, frame.chunk, at))  # twice as quick as `Site(...)`
