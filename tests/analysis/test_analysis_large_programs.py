@@ -289,10 +289,16 @@ if __name__ == "__main__":
     DataLoader([1], num_workers=2)
 """
     monkeypatch.setattr(budgeted, "_JOINS", limit)
-    machines, run = [], Runner.run
-    monkeypatch.setattr(Runner, "run", lambda *given: machines.append(run(*given)) or machines[-1])
+    works, run = [], Runner.run
+
+    def recorded(*given):
+        machine = run(*given)
+        works.append(machine.work)
+        return machine
+
+    monkeypatch.setattr(Runner, "run", recorded)
     check([project({"main.py": main})], Settings(cache=False, jobs=1))
-    skips = machines[0].work.skips.values()
+    skips = works[0].skips.values()
     assert [each.subject for each in skips if each.reason is Reason.BUDGET] == skipped
 
 

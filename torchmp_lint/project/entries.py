@@ -234,6 +234,16 @@ class EntryFinder:
         setters = (each for each in own if any(kept.attribute in read for kept in definitions[each].kept))
         return next((each for each in own if own_name(each) in read), "") or next(setters, "")
 
+    def _steps_of_construction(self, cls: DefId) -> list[DefId]:
+        """A class's own methods that a base's constructor calls, as OpenMMLab's do `_init_layers`."""
+        symbols = self.graph.symbols
+        bases = (base for base in symbols.lineage(cls)[1:] if isinstance(base, DefId))
+        constructors = (each for base in bases for each in symbols.members(base).get("__init__", ()))
+        nodes = (self.graph.nodes[each] for each in constructors if each in self.graph.nodes)
+        called = {name for node in nodes for name in node.attributes} - {"__init__", "forward"}
+        own = symbols.indexes[cls.file].definitions[cls.chunk].children
+        return [DefId(cls.file, each) for each in own if own_name(each) in called]
+
     def _is_branched_for(self, function: DefId) -> bool:
         """Whether a decorator, or a helper that cannot be judged alone, may branch on the rank for it."""
         node, indexes = self.graph.nodes[function], self.graph.symbols.indexes
@@ -261,7 +271,8 @@ class EntryFinder:
                 (inherited if is_entry else own).update(*symbols.members(base).values())
         members = {each for each in own | inherited if each in nodes}
         constructors = (each for each in members if own_name(each.chunk) in ("__init__", "__post_init__"))
-        building = closure(constructors, lambda method: nodes[method].edges.keys() & members)
+        first = (*constructors, *self._steps_of_construction(cls))
+        building = closure(first, lambda method: nodes[method].edges.keys() & members)
         kept = {name for method in building for name in effects.loose.get(method, ())}
         reached = {edge for method in building & own for edge in nodes[method].edges} - members
         return (
@@ -288,7 +299,7 @@ class EntryFinder:
                     for member in symbols.members(base).values() if isinstance(base, DefId) else ():
                         effects |= self.effects.possible.get(member[0], 0)
             else:
-                for each in constructors:
+                for each in (*constructors, *self._steps_of_construction(where)):
                     effects |= self.effects.certain[each]
                 if effects & Effect.KEEPS_LOOSE and not self._has_a_part_in_loose_values(where):
                     effects &= ~Effect.KEEPS_LOOSE.value

@@ -14,6 +14,7 @@ from torchmp_lint.analysis.core.rank_events import Decision, Joining, Load, Save
 from torchmp_lint.analysis.core.values import (
     BY_RANK,
     FOREIGN,
+    IN_MEMORY,
     LABELS,
     OF_THE_MOMENT,
     OUTPUT,
@@ -188,7 +189,9 @@ def _is_sure_with_others(program: Program, joining: Joining) -> bool:
 
 
 def _is_a_setting(value: Value) -> bool:
-    return isinstance(value, Unknown) and value.hint.isidentifier() and not value.traits & FOREIGN
+    if not isinstance(value, Unknown) or value.traits & FOREIGN:
+        return False
+    return value.hint.isidentifier() or value.hint == IN_MEMORY
 
 
 def _is_a_path(value: Value) -> bool:

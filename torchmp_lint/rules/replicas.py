@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from torchmp_lint.analysis.core.events import Event
-from torchmp_lint.analysis.core.values import Instance
+from torchmp_lint.analysis.core.events import Action, Event, Reason
+from torchmp_lint.analysis.core.values import Instance, instances
 from torchmp_lint.analysis.program import WRAPS_KNOWN_MODEL, Program
 from torchmp_lint.rules.hazard import Hazard, Note
 
@@ -34,7 +34,7 @@ def under_data_parallel(
         notes = [*hazard.notes, Note(wrapper.site, "the model is replicated here", "boundary")]
         if wrapper.is_called or (event.context.forward and event.context.forward.is_split):
             yield replace(hazard, notes=notes)
-        else:
+        elif program.strict or not _is_only_for_the_bare_model(program, event):
             yield replace(warning, notes=notes, outcome=f"{would} {_IF_SPLIT}")
     elif wrapper:
         note = Note(wrapper.site, "it may be replicated here", "boundary")
@@ -44,6 +44,15 @@ def under_data_parallel(
     elif not program.has_ranks and program.tests_for_wrapper:
         # A wrapper around some other model is reason enough for the project's `isinstance` test.
         yield replace(warning, unless=WRAPS_KNOWN_MODEL)
+
+
+def _is_only_for_the_bare_model(program: Program, event: Event) -> bool:
+    """Whether the event is in a call of the model itself, and the wrapper's own calls were seen in full."""
+    forward = event.context.forward
+    is_cut_short = any(skip.reason is Reason.BUDGET for skip in program.skips)
+    if not forward or forward.is_assumed or forward.is_wrapped or is_cut_short:
+        return False
+    return any(forward.module in instances(each.subject) for each in program.signals(Action.SPLIT_PASS))
 
 
 def as_reached(event: Event, hazards: Iterable[Hazard]) -> Iterator[Hazard]:

@@ -22,7 +22,6 @@ from torchmp_lint.analysis.core.values import (
     Instance,
     Value,
     instances,
-    options,
     traits_of,
 )
 from torchmp_lint.analysis.program import Program
@@ -43,7 +42,7 @@ def check(program: Program) -> Iterator[Hazard]:
     for start, loader in program.loader_starts:
         if start.boundary.workers == 1 or _may_all_differ(program, start.child, loader):
             continue
-        for signals in _for_each_dataset(program, start.child, loader):
+        for signals in _for_each_dataset(program, start.child):
             streams = [each for signal in signals(Action.STREAMED) for each in instances(signal.subject)]
             if any(map(_base_may_shard, streams)) or _may_differ(program, signals):
                 continue
@@ -58,13 +57,14 @@ def check(program: Program) -> Iterator[Hazard]:
                     )
 
 
-def _for_each_dataset(program: Program, worker: Process, loader: Instance) -> Iterator[_Signals]:
-    """A loader's dataset may be one of several, and what one of them does says nothing of another."""
-    choices = options(loader.cell.get("dataset", NONE))
+def _for_each_dataset(program: Program, worker: Process) -> Iterator[_Signals]:
+    """A loader may read one of several datasets, or each in turn. What one does says nothing of another."""
+    streamed = (each.context.serving for each in program.signals(Action.STREAMED, process=worker))
+    choices = dict.fromkeys(each.dataset for each in streamed if each)
 
     def signals(dataset: Value, kind: Action) -> list[Signal]:
         served = ((each, each.context.serving) for each in program.signals(kind, process=worker))
-        return [each for each, by in served if not by or by.dataset is dataset or by.dataset not in choices]
+        return [each for each, by in served if not by or by.dataset is dataset]
 
     return (partial(signals, each) for each in choices)
 

@@ -19,6 +19,7 @@ from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import as_raised
 from torchmp_lint.analysis.core.registry import ATTRIBUTES, has_method
 from torchmp_lint.analysis.core.values import (
+    BUFFER,
     CONTENTS,
     DELETED,
     FACTORY,
@@ -44,6 +45,7 @@ from torchmp_lint.analysis.core.values import (
     Slot,
     SomeModule,
     Super,
+    Tensor,
     Union,
     Unknown,
     Value,
@@ -55,6 +57,7 @@ from torchmp_lint.analysis.core.values import (
     one_for_each,
     options,
     overridable,
+    traits_of,
 )
 from torchmp_lint.syntax.places import Site
 
@@ -269,6 +272,21 @@ def set_attribute(m: Machine, base: Value, name: str, value: Value, target: Site
             traces.follow(m, owner, traces.Step("changed", target, name))
 
 
+def _as_registered(m: Machine, slot: Slot, value: Value) -> Value:
+    """What a module's own `__setattr__` makes of a value. If it stays loose, the assignment is to blame."""
+
+    def assign() -> Value:
+        m.invoke(slot.owner, "__setattr__", slot.target, Const(slot.name), value)
+        return slot.owner.cell.get(slot.name, value)
+
+    holder = getattr(value, "holder", None)
+    with m.unrecorded():
+        kept = options(m.aside(assign))
+    if isinstance(value, Container):
+        value.holder = holder
+    return next((each for each in kept if isinstance(each, Instance) or traits_of(each) & BUFFER), value)
+
+
 def _set_on_instance(m: Machine, slot: Slot, value: Value) -> None:
     instance, name = slot.owner, slot.name
     if name == "__dict__":
@@ -277,14 +295,12 @@ def _set_on_instance(m: Machine, slot: Slot, value: Value) -> None:
             m.store.write(instance, CONTENTS, NONE)  # from now on its attributes are its items
         return
     is_inside_hook = m.frame.function is not None and m.frame.function.name == "__setattr__"
-    if (
-        defines(instance.cls, "__setattr__")
-        and not instance.is_module
-        and not is_inside_hook
-        and value is not DELETED
-    ):
-        m.invoke(instance, "__setattr__", slot.target, Const(name), value)
-        return
+    if defines(instance.cls, "__setattr__") and not is_inside_hook and value is not DELETED:
+        if not instance.is_module:
+            m.invoke(instance, "__setattr__", slot.target, Const(name), value)
+            return
+        if isinstance(value, (Container, Tensor)):
+            value = _as_registered(m, slot, value)
     if instance.cls and defines(instance.cls, name):
         found = find(instance.cls, name)
         if isinstance(found, Descriptor) and found.setter:

@@ -76,6 +76,8 @@ class Pass(NamedTuple):
     handlers: int = 0
     """How many of `Context.caught` were there before it."""
     stored: StoredCall | None = None
+    is_wrapped: bool = False
+    """Whether it goes through a wrapper at all."""
 
 
 class StoredCall(NamedTuple):
@@ -564,6 +566,7 @@ class Action(Enum):
     GPU_BY_DEFAULT = auto()  # new tensors are made on the GPU, in forked children too
     CALLBACK = auto()  # some ranks hand control to code that is out of sight
     REPLICATE = auto()  # a model is wrapped in `DataParallel`; the text is "perhaps", or "and called"
+    SPLIT_PASS = auto()  # a `DataParallel` calls this model with a batch that several GPUs may share
     TESTS_FOR_WRAPPER = auto()  # `isinstance` asks whether something is a `DataParallel`
     JOINS_GROUP = auto()  # the process becomes a rank
     READ_DIRECTLY = auto()  # a dataset is indexed or iterated outside any loader

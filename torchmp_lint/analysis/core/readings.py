@@ -66,18 +66,24 @@ def read(m: Machine, test: ir.Expr, condition: Value) -> Reading:
     if isinstance(test, (ir.Attribute, ir.Subscript)) and type(peek(m, test.base)) is Unknown:
         traits &= ~OPTIONAL
     is_computed = any(_is_computed(value) and not suggests("counts_steps", name) for name, value in parts)
+    hints = filter(_may_tell, (getattr(value, "hint", "") for value in values))
     return wording.reading._replace(
-        names=wording.reading.names.union(getattr(value, "hint", "") for value in values) - {""},
+        names=wording.reading.names.union(hints),
         traits=traits | all_traits(values) & (AGREED | FOREIGN | OPTIONAL),
         is_flag=any(map(_is_flag, (condition, *values))),
         is_computed=is_computed and not wording.is_of_progress,
     )
 
 
+def _may_tell(name: str) -> bool:
+    """Whether a name in a condition may say what the condition is about."""
+    return bool(name) and not suggests("same_on_all_ranks", name)
+
+
 def _wording(test: ir.Expr) -> _Wording:
     parts = list(_parts(test))
     reading = Reading(
-        frozenset(name for name, _ in parts),
+        frozenset(name for name, _ in parts if _may_tell(name)),
         means_ranks=_means_ranks(test),
         is_remainder=_is_periodic(test),
         outcome_alone=outcome_from(test, _outcome_alone),

@@ -508,6 +508,8 @@ NEVER = Unknown("<never>")
 """The value of an expression after which the code does not go on, such as `sys.exit()`."""
 AUTO = Unknown("<auto>", SMALL)
 """`enum.auto()`, until its class gives it a value."""
+IN_MEMORY = "<in memory>"
+"""The `hint` of a file that is only a buffer."""
 TOO_MANY = Unknown("<too many>")
 """In a union, the alternatives for which there was no room."""
 

@@ -37,15 +37,17 @@ def files_at(
     configs, folder = m.code.configs, posixpath.dirname(m.entry.file)
     files: list[str] = []
     for option in options(path):
-        ending = text_ends(option)[1]
-        is_named = (
-            ending.lower().endswith(suffixes) and posixpath.basename(ending).rpartition(".")[0][:1].isalnum()
-        )
-        if is_named:
-            files += configs.at(ending, folder, is_whole=isinstance(option, Const))
+        if _is_named(option, suffixes):
+            files += configs.at(text_ends(option)[1], folder, is_whole=isinstance(option, Const))
         elif not isinstance(option, Const):
             files += configs.candidates(suffixes, folder, keys)
     return tuple(dict.fromkeys(files))
+
+
+def _is_named(path: Value, suffixes: tuple[str, ...]) -> bool:
+    """Whether the program spells out the file's name, though perhaps not its folder."""
+    ending = text_ends(path)[1]
+    return ending.lower().endswith(suffixes) and posixpath.basename(ending).rpartition(".")[0][:1].isalnum()
 
 
 @function("config_loader")
@@ -55,7 +57,7 @@ def _load(m: Machine, fact: Fact, call: Call) -> Value:
     config = None
     if not _reads_data(m):
         is_called_config = suffixes != JSON or _is_called_config(m, path)
-        is_named = text_ends(path)[1].endswith(JSON) and isinstance(path, Const)
+        is_named = _is_named(path, JSON)
         files = files_at(m, path, suffixes) if is_called_config or is_named else ()
         files = files if is_called_config else tuple(filter(m.code.configs.names_code, files))
         found = m.code.configs.load(files, interpolates=bool(fact.options.get("interpolates")))

@@ -114,6 +114,8 @@ def _check_signature(m: Machine, target: Value, args: Value | None, call: Call, 
         for each in target.options:
             _check_signature(m, each, args, call.with_args(*call.args), variable)
         return
+    if isinstance(target, Instance) and defines(target.cls, "__call__"):
+        target = m.attribute(target, "__call__", call.site)
     callee, full = unbind(target, call)
     known = callee if isinstance(callee, Function) else None
     # In `spawn(main, args=(config))` for `main(rank, config)`, the comma is missing whatever `config` is.

@@ -49,6 +49,7 @@ from torchmp_lint.analysis.core.values import (
 )
 from torchmp_lint.analysis.models.torch.tensor_math import combine
 from torchmp_lint.knowledge import Fact, suggests
+from torchmp_lint.knowledge.effects import PROCESS_STATE
 
 _Builtin = Callable[[Machine, Call], Value]
 _SOME_CATEGORIES = 100
@@ -73,6 +74,7 @@ def _dispatch(m: Machine, fact: Fact, call: Call) -> Value:
 @function("collection")
 def _collection(m: Machine, fact: Fact, call: Call) -> Value:
     items = m.iterate(call.args[0], call.site) if call.args else EMPTY
+    _apply_key(m, call, items)
     if fact.short_name in ("sorted", "reversed") and len(items.values) > 1:
         items = some_of(items.values, items.count)
     if fact.options["makes"] == "set" and isinstance(item := items.element, Unknown) and not items.exact:
@@ -84,6 +86,13 @@ def _collection(m: Machine, fact: Fact, call: Call) -> Value:
     if fact.short_name != "sorted" and made.kind not in ("set", "frozenset"):
         made.order = containers.order_of(call.first)
     return made
+
+
+def _apply_key(m: Machine, call: Call, items: Items) -> None:
+    """Call a `key` function for what it does to the process. Its results only decide an order."""
+    key = call.keywords.get("key", NONE)
+    if m.policy.effects_of(m, key) & PROCESS_STATE:
+        m.call(key, Call(call.site, items.element))
 
 
 @function("consumer")
@@ -203,6 +212,7 @@ def _next(m: Machine, call: Call) -> Value:
 def _aggregate(m: Machine, call: Call) -> Value:
     is_series = len(call.args) == 1 or call.name == "sum"
     items = m.iterate(call.first, call.site) if is_series else Items(call.args)
+    _apply_key(m, call, items)
     added = items.values if call.name == "sum" and isinstance(call.first, Sequence) else ()
     if added and not items.exact:
         added = (items.element,)  # they are what one item may be, not several items

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from torchmp_lint.analysis.core import hooks
+from torchmp_lint.analysis.core.definitions import find
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.ranks import only_on
@@ -68,6 +69,8 @@ def _name(callee: Value, call: Call) -> str:
 def _may_lead_to_a_boundary(m: Machine, handler: Value) -> bool:
     if instances(handler, "partial"):
         return True
+    if isinstance(handler, Instance) and handler.cls and not handler.is_module:
+        handler = find(handler.cls, "__call__") or handler
     return isinstance(handler, (Function, Bound)) and bool(m.policy.effects_of(m, handler) & LEADING)
 
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 from copy import copy
 
 from torchmp_lint.analysis.core import containers
-from torchmp_lint.analysis.core.constants import text_ends, truth
+from torchmp_lint.analysis.core.constants import across_traits, text_ends, truth
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import attribute, function, initialiser, method
 from torchmp_lint.analysis.core.values import (
     ARRAY,
+    BY_RANK,
     CLOSED,
     FROM_INDEX,
+    IN_MEMORY,
     INHERITED,
     NONE,
     RANDOM,
@@ -40,7 +42,6 @@ from torchmp_lint.analysis.models.python import seeding
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax.places import Site
 
-_IN_MEMORY = "<in memory>"
 _SEEDS = ("seed", "manual_seed", "set_state", "setstate", "__setstate__")
 _SHUFFLES = ("shuffle", "permutation", "permuted")
 _DRAWS_NOTHING = ("get_state", "getstate", "initial_seed", "spawn", "__exit__")
@@ -59,7 +60,7 @@ def _open(m: Machine, handle: Instance, call: Call) -> None:
     if option := handle.option("safe_without"):
         handle.notes.safe_to_share = call.open or truth(call.keywords.get(option, TRUE)) is not True
     picklers = []
-    if any(getattr(option, "hint", "") == _IN_MEMORY for value in call.values for option in options(value)):
+    if any(getattr(option, "hint", "") == IN_MEMORY for value in call.values for option in options(value)):
         # There is no descriptor, so each process has a position of its own.
         handle.notes.safe_to_share = True
         picklers += ["", "pickle", "cloudpickle"] if handle.option("pickles_in_memory") else []
@@ -83,7 +84,7 @@ def _walk(m: Machine, fact: Fact, call: Call) -> Value:
 
 @function("memory_file")
 def _memory_file(m: Machine, fact: Fact, call: Call) -> Value:
-    return Unknown(_IN_MEMORY, all_traits(call.args) & INHERITED)
+    return Unknown(IN_MEMORY, all_traits(call.args) & INHERITED)
 
 
 @method("resource", "*")
@@ -114,7 +115,8 @@ def _operate(m: Machine, handle: Instance, call: Call) -> Value:
         return derived
     if name == "__iter__":
         return m.new_sequence(call.site, some_of([Unknown(traits=ARRAY)]), "iterator")
-    return Unknown(traits=ARRAY | all_traits(call.args) & INHERITED)
+    is_ranks_own = name == "read" and across_traits(handle.notes.path or NONE) & BY_RANK
+    return Unknown(traits=ARRAY | all_traits(call.args) & INHERITED | BY_RANK * bool(is_ranks_own))
 
 
 @initialiser("rng")

@@ -167,13 +167,16 @@ def _has_no_guard(m: Machine) -> bool:
 
 
 def _may_tell_a_sampler(m: Machine, call: Call) -> bool:
-    """Some datasets are told the epoch too, which does nothing for a distributed sampler."""
-    return not all(
-        each.kind == "dataset"
-        if isinstance(each, Instance)
-        else each == loaders.OWN_SAMPLER or suggests("dataset", getattr(each, "hint", ""))
-        for each in options(receiver_of(m, call))
-    )
+    """Whether an unknown `set_epoch` may reach a distributed sampler. A dataset's own does not."""
+
+    def may_tell(receiver: Value) -> bool:
+        if not isinstance(receiver, Instance):
+            is_other = receiver in (NONE, loaders.OWN_SAMPLER)
+            return not (is_other or suggests("dataset", getattr(receiver, "hint", "")))
+        is_in_sight = receiver.cls and not (receiver.fact or receiver.cls.has_unknown_base)
+        return not (is_in_sight or receiver.kind in ("dataset", "distributed_sampler"))
+
+    return any(map(may_tell, options(receiver_of(m, call))))
 
 
 def _is_on_a_table(call: Call) -> bool:

@@ -26,8 +26,10 @@ from torchmp_lint.analysis.core.values import (
     GLOBAL_RANK,
     NONE,
     TRUE,
+    Bound,
     Const,
     External,
+    Function,
     Key,
     Mark,
     Sequence,
@@ -117,6 +119,15 @@ def _number_the_ranks(m: Machine, subject: Value, call: Call, proceed: Proceed) 
     if isinstance(args, Sequence) and m.context.loops and COUNTER in (items := stored(args)).values:
         values = tuple(RANK if each == COUNTER else each for each in items.values)
         call.keywords["args"] = m.new_sequence(args.site, replace(items, values=values), args.kind)
+    return proceed()
+
+
+@watches(".append")
+def _add_a_callback(m: Machine, listed: Value, call: Call, proceed: Proceed) -> Value:
+    """An older list that gets a function where the group is made has that function only in such a run."""
+    is_code = isinstance(call.first, (External, Function, Bound))
+    if is_code and isinstance(listed, Sequence) and listed.born < ledger(m).joined_at:
+        listed.may_go_by_rank |= m.state.cell.get(GROUP) == TRUE
     return proceed()
 
 

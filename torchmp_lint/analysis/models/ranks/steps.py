@@ -6,9 +6,11 @@ from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.marking import marked, with_traits
 from torchmp_lint.analysis.core.rank_events import Forward, Sign, Use
 from torchmp_lint.analysis.core.readings import receiver_of
+from torchmp_lint.analysis.core.registry import attribute
 from torchmp_lint.analysis.core.surroundings import route_to
 from torchmp_lint.analysis.core.values import (
     LABELS,
+    UNKNOWN,
     External,
     Instance,
     Tensor,
@@ -130,6 +132,13 @@ def _backward(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value
     return proceed()
 
 
+@attribute("ddp", "join")
+def _join(m: Machine, wrapper: Instance, site: Site) -> Value:
+    """It may be kept in a variable and called later, so reading it is enough."""
+    m.signal(site, Sign.UNEVEN_INPUTS)
+    return UNKNOWN
+
+
 @watches(".step")
 def _step(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
     result = proceed()  # which runs the closure, if there is one
@@ -140,7 +149,7 @@ def _step(m: Machine, subject: Value, call: Call, proceed: Proceed) -> Value:
 @follows_all
 def _follow_gradients(m: Machine, callee: Callee, call: Call, result: Value) -> Value:
     subject, name, kind = callee
-    if name in ("Join", "join_uneven_inputs") or (name == "join" and instances(receiver_of(m, call), "ddp")):
+    if name in ("Join", "join_uneven_inputs"):
         m.signal(call.site, Sign.UNEVEN_INPUTS)
     is_lost = isinstance(subject, Unknown) or (isinstance(subject, External) and not kind)
     for wrapper in (each for value in call.values for each in instances(value, "ddp")) if is_lost else ():

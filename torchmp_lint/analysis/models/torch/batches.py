@@ -117,12 +117,13 @@ class _Shared(Trace):
         # An unknown part that is unpacked or iterated may be a list or a dictionary, unless it is numbers.
         is_index = step.kind == "item" and not step.name and not isinstance(constant(step.other), str)
         is_index = is_index or bool(traits_of(self.sample) & SMALL)
+        is_index = is_index or (step.kind == "element" and suggests("batch_label", _name_of(value)))
         if is_index and not self.is_whole and isinstance(self.sample, Unknown) and self._holds_tensors(value):
             return view
         return join_all(_entry(option, step.other) for option in options(self.sample))
 
     def _holds_tensors(self, value: Value) -> bool:
-        name = getattr(options(value)[0], "hint", "")
+        name = _name_of(value)
         is_named = suggests("batch_tensor", name) and not suggests("batch_text", name)
         is_collated = _collates(self.loader)
 
@@ -137,6 +138,10 @@ class _Shared(Trace):
             return is_collated and isinstance(constant(part), (int, float))
 
         return all(is_tensor(option, 0) for option in options(self.sample))
+
+
+def _name_of(part: Value) -> str:
+    return getattr(options(part)[0], "hint", "")
 
 
 def _collates(loader: Instance) -> bool:

@@ -71,7 +71,10 @@ class _State(Trace):
                 return replace(self, keys=(*self.keys, step.name))  # a field of a record
         is_lookup = step.kind == "method" and step.name in ("get", "pop")
         key = constant(step.call.first if is_lookup and step.call else step.other)
-        part = replace(self, keys=(*self.keys, key)) if isinstance(key, str) and not self.module else None
+        if self.module and isinstance(key, str) and "module" not in key:
+            return None  # to take or replace one entry by its name leaves the other keys as they are
+        is_part = type(key) in (str, int) and not self.module
+        part = replace(self, keys=(*self.keys, str(key))) if is_part else None
         if part and step.kind != "changed":
             return part
         if step.name in ("copy", "deepcopy"):
@@ -205,7 +208,9 @@ def _save(m: Machine, fact: Fact, call: Call) -> Value:
 
 
 def _parts(saved: Value) -> dict[str, Value]:
-    """The entries of a dictionary, or the fields of a named tuple, a dataclass or a namespace."""
+    """The entries of a dictionary or a list, or the fields of a named tuple, a dataclass or a namespace."""
+    if isinstance(saved, Sequence) and (items := containers.stored(saved)).exact:
+        return {str(place): part for place, part in enumerate(items.values)}
     if isinstance(saved, Dictionary):
         return {str(key.value): part for key, part in containers.entries(saved)}
     if isinstance(saved, Instance) and (saved.kind == "namespace" or (saved.cls and saved.cls.is_record)):

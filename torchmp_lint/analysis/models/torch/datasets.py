@@ -111,7 +111,7 @@ def fetch(m: Machine, dataset: Value, site: Site) -> Value:
 
     def one_of_several(option: Value) -> Value:
         serving = m.context.serving
-        if serving and serving.dataset is dataset:
+        if serving and (serving.dataset is dataset or _are_chained(serving, dataset)):
             serving = serving._replace(dataset=option)  # so that what one does speaks for no other
         with m.policy.for_alternative(m, option, "__getitem__"), m.within(serving=serving):
             return one(option)
@@ -120,6 +120,13 @@ def fetch(m: Machine, dataset: Value, site: Site) -> Value:
     if len(choices) == 1:
         return one(choices[0])
     return m.either(*(partial(one_of_several, choice) for choice in choices)) or UNKNOWN
+
+
+def _are_chained(serving: Serving, parts: Value) -> bool:
+    """Whether a loader reads these one after another, as it does those of a `ChainDataset`."""
+    chains = (each for each in instances(serving.dataset, "dataset") if not each.cls)
+    listed = (containers.spread_out(each.cell.get("datasets", NONE)) for each in chains)
+    return serving.loader is not None and parts in listed
 
 
 def adopt(m: Machine, dataset: Value, collate: Value | None = None) -> list[Instance]:

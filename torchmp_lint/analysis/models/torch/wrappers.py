@@ -236,7 +236,11 @@ def _wrapped_forward(m: Machine, wrapper: Instance, call: Call) -> Value:
     wrapped, forward = wrapper.cell.get("module", UNKNOWN), m.context.forward
     inner = next(iter(instances(wrapped)), wrapper)
     is_split, m.passes.reductions = _splits(m, wrapper, call), frozenset()
-    with m.within(forward=forward and forward._replace(module=inner, is_split=is_split or forward.is_split)):
+    if is_split:
+        m.signal(call.site, Action.SPLIT_PASS, wrapped)
+    if forward:
+        forward = forward._replace(module=inner, is_split=is_split or forward.is_split, is_wrapped=True)
+    with m.within(forward=forward):
         result = m.call(wrapped, call.with_args(*call.args))
     if is_split and not defines(wrapper.cls, "gather", "parallel_apply", "scatter"):
         return gathering.gathered(m, result, wrapper, call)
