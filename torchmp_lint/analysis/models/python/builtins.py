@@ -113,14 +113,20 @@ def _len(m: Machine, call: Call) -> Value:
     names.dereference(m, sized, call.site)
     if m.imports.parent and isinstance(sized, Container):
         twins.read_item(m, sized, None, UNKNOWN, call.site)
-    if isinstance(sized, Container) and (items := containers.stored(sized)).exact and items.values:
-        return Const(len(items.values))
+    if len(lengths := set(map(_exact_length, options(sized)))) == 1 and (length := lengths.pop()):
+        return Const(length)
     if isinstance(sized, Sequence) and truth(sized) is False:
         return Const(0)
     for instance in instances(sized):
         if defines(instance.cls, "__len__") or has_method(instance, "__len__"):
             m.invoke(instance, "__len__", call.site)
     return Unknown(traits=SMALL | LENGTH)
+
+
+def _exact_length(sized: Value) -> int:
+    """0 if it is not known. Code that was not followed may have filled a container that seems empty."""
+    items = containers.stored(sized) if isinstance(sized, Container) else EMPTY
+    return len(items.values) if items.exact else 0
 
 
 @builtin("range")
