@@ -164,7 +164,7 @@ async def start(tmp_path):
             "capabilities": able | capabilities,
             "workspaceFolders": [{"uri": editor.uri(folder), "name": folder} for folder in folders],
         }
-        await client.initialize_session(structure(params, types.InitializeParams))
+        editor.server = await client.initialize_session(structure(params, types.InitializeParams))
         return editor
 
     yield started

@@ -46,5 +46,12 @@ expect(collate, "")
 vim.cmd([[%substitute/  # noqa: TMP202//]])
 expect(collate, "TMP202")
 
+vim.api.nvim_win_set_cursor(0, { shown.lnum + 1, shown.col })
+vim.cmd("let &undolevels = &undolevels") -- so that undo takes back only the fix
+vim.lsp.buf.code_action({ apply = true, filter = function(action) return action.isPreferred end })
+expect(collate, "")
+vim.cmd.undo()
+expect(collate, "TMP202")
+
 vim.cmd.write()
 expect(collate, "")

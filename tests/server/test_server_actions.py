@@ -120,6 +120,7 @@ async def test_an_editor_that_resolves_actions_gets_each_edit_once_it_is_picked(
     editor = await start(
         textDocument={"codeAction": {"dataSupport": True, "resolveSupport": {"properties": ["edit"]}}}
     )
+    assert editor.server.capabilities.code_action_provider.resolve_provider  # or it is never asked
     editor.open("train.py")
     fix, noqa, everything = await editor.actions("train.py", 4, triggerKind=1)
     assert (fix.edit, everything.edit, fix.is_preferred, bool(noqa.edit)) == (None, None, True, True)

@@ -77,7 +77,8 @@ class _Server(LanguageServer):
         ):
             self._on(method, self._disk_changed)
         self._on(types.TEXT_DOCUMENT_HOVER, self._hover)
-        self._on(types.TEXT_DOCUMENT_CODE_ACTION, self._code_actions, types.CodeActionOptions(KINDS))
+        offered = types.CodeActionOptions(KINDS, resolve_provider=True)
+        self._on(types.TEXT_DOCUMENT_CODE_ACTION, self._code_actions, offered)
         self._on(types.CODE_ACTION_RESOLVE, self._resolve)
 
     def _on(self, method: str, handler: Callable[[Any], object], options: object = None) -> None:
