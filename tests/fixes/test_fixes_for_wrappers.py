@@ -62,3 +62,17 @@ def test_the_repair_suits_every_path(set_up, before, after, applicability, proje
     result = fix_here(unsafe=True)
     assert [finding.fix for finding in (*result.fixed, *result.remaining.findings)] == [applicability]
     assert Path("main.py").read_text() == HEAD + indent(f"{set_up}{after}\n", "    ")
+
+
+def test_a_helper_that_two_scripts_give_their_wrappers(project, fix_here):
+    script = HEAD.replace("import sys", "from sizes import width") + indent(f"{ALWAYS}width(model)\n", "    ")
+    project({"a.py": script, "b.py": script, "sizes.py": "def width(model):\n    return model.width\n"})
+    assert [finding.code for finding in fix_here().fixed] == ["TMP407"]
+    assert f"return {EITHER}.width" in Path("sizes.py").read_text()
+
+
+def test_a_noqa_where_the_model_is_wrapped_silences_what_is_asked_of_it(project, fix_here):
+    body = ALWAYS.replace("\n", "  # noqa: TMP407\n") + "print(model.width, model.layer)\n"
+    project({"main.py": HEAD + indent(body, "    ")})
+    result = fix_here()
+    assert not result.fixed and not result.remaining.findings

@@ -111,6 +111,16 @@ CASES = {
         ),
         ("unsafe", "`deepcopy` shares `rates`", []),
     ),
+    **{
+        f"a local subclass of {base}": (
+            script(
+                f"class Kept({base}):\n    def most(self):\n        return scale\nin_child(len, Kept())",
+                "from collections import OrderedDict, deque",
+            ),
+            (None, "without `scale`", []),
+        )
+        for base in ("OrderedDict", "deque", "dict", "ValueError")
+    },
     "a captured lock": (
         script("lock = Lock()\nin_child(lambda: bool(lock))", "from threading import Lock"),
         (None, "would cause TMP204", []),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 import posixpath
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -129,6 +130,10 @@ class Draft:
     @property
     def overlays(self) -> dict[Path, str]:
         return {**self.disk.overlays, **{path: document.stored for path, document in self.changed.items()}}
+
+    def name(self, path: Path) -> str:
+        """What a message calls a file."""
+        return Path(os.path.relpath(path, self.disk.root)).as_posix()
 
     def document(self, path: Path) -> Document:
         self.disk.consulted.add(path)

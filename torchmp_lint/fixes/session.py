@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from torchmp_lint.engine import Checker
+from torchmp_lint.engine.failures import describe_failure
 from torchmp_lint.finding import Applicability, CheckResult, FileProblem, Finding
 from torchmp_lint.fixes.draft import Disk, Draft
 from torchmp_lint.fixes.edits import Declined, Edit, Repair, in_order
@@ -178,8 +178,7 @@ class Session:
             elif repair.risk and applicability == "safe":
                 refusals.append(repair.risk)
             elif closed := [edit.path for edit in repair.edits if edit.path not in self._editable]:
-                name = Path(os.path.relpath(closed[0], draft.disk.root)).as_posix()
-                refusals.append(f"it would edit {name}, which is not among the files to fix")
+                refusals.append(f"it would edit {draft.name(closed[0])}, which is not among the files to fix")
             else:
                 yield _Plan(target, repair, key)
         if target.origin and refusals:
@@ -189,7 +188,7 @@ class Session:
         try:
             yield from candidates(finding, draft, refusals)
         except Exception as error:  # a fault in one repair must not cost the user the other results
-            message = f"internal error in the fix for {finding.code}, please report it: {error!r}"
+            message = f"{describe_failure(error)} (in the fix for {finding.code})"
             self.faults.add(FileProblem(finding.location.path, message, is_internal=True))
 
     def _attempt(self, plans: list[_Plan], applicability: Applicability) -> None:

@@ -96,7 +96,7 @@ def _behind(program: Program, use: WrongSide, wrapper: Instance) -> Hazard:
     return Hazard(
         use.site,
         f"{asked} is asked of a {label}, which does not hand it on to the model inside",
-        [Note(wrapper.site, "the model is wrapped here")],
+        [Note(wrapper.site, "the model is wrapped here", "boundary")],
         outcome="fails wherever the model is wrapped" if is_sure else f"would fail if this ran {several}",
         severity="error" if is_sure else "warning",
         says_where=True,
@@ -123,7 +123,7 @@ def _bare(use: WrongSide, *, on_cpu_only: bool) -> Hazard:
     return Hazard(
         use.site,
         f"only a wrapper has `.module`, and this model is {how_often} wrapped",
-        [Note(use.wrapper.site, "it is wrapped here")] if use.wrapper else [],
+        [Note(use.wrapper.site, "it is wrapped here", "boundary")] if use.wrapper else [],
         outcome=f"{'fails' if is_sure else 'would fail'} {where}",
         says_where=True,
         severity="error" if is_sure else "warning",

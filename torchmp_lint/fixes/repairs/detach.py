@@ -60,7 +60,7 @@ def _risk(
             if is_own and is_shared and not is_returned:
                 return f"`{name}` is detached where it is collected, and the sender may train through that"
             if not is_own and (other.path in files_of(finding) or is_returned):
-                return f"the `{last_name(call)}` in {other.path.name} may train through `{name}`"
+                return f"the `{last_name(call)}` in {draft.name(other.path)} may train through `{name}`"
     return ""
 
 

@@ -30,14 +30,16 @@ def repairs(finding: Finding, draft: Draft) -> Iterator[Repair]:
     own_imports = {draft.imported_file(module.path, name) for name in _imported_modules(module)}
     outsiders = [user for user in users if user.module.path not in own_imports]
     if runner := next((user for user in outsiders if not user.names), None):
-        raise Declined(f"{runner.module.path.name} imports this file in order to run it")
+        raise Declined(f"{draft.name(runner.module.path)} imports this file in order to run it")
     exported = {name for user in users for name in user.names}
 
     split = Split(draft, module, finding, exported)
     groups = gather(draft, module, split.steps, split.moving)
     edits = [edit for group in groups for edit in put_under_guard(module, split.steps, group)]
     reasons = list(risks(split))
-    reasons += [f"{user.module.path.name} imports this file, which would no longer run" for user in outsiders]
+    reasons += [
+        f"{draft.name(user.module.path)} imports this file, which would no longer run" for user in outsiders
+    ]
     yield Repair(
         edits, reasons[0] if reasons else "", alone=True, is_foreseen=split.keeps_all_that_was_read(finding)
     )

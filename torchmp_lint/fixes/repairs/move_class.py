@@ -20,6 +20,12 @@ from torchmp_lint.fixes.syntax.observers import Observers
 from torchmp_lint.fixes.syntax.tree import dotted, find, last_name, methods, parameters
 
 _TAKE_NO_ARGUMENTS = re.compile(r"object|abc\.ABC|torch\.utils\.data\.(dataset\.)?(Iterable)?Dataset")
+# Pickle calls these with arguments of its own, or fills them before it restores their attributes.
+_REBUILT_BY_PICKLE = re.compile(
+    r"(typing\.)?(dict|list|set|frozenset|tuple|str|bytes|int|float)"
+    r"|(collections|typing)\.(OrderedDict|defaultdict|Counter|deque)|.*(Error|Exception|Warning)",
+    re.IGNORECASE,
+)
 # Attributes of the usual bases, which a captured variable of the same name must not overwrite.
 _INHERITED = ("name", "pid", "daemon", "training", "root", "transform", "data", "dataset", "type", "device")
 _BUILDS_ITS_OWN = frozenset(
@@ -92,6 +98,8 @@ def _keep_on_instance(move: Move, definition: cst.ClassDef) -> None:
         )
     init = methods(definition).get("__init__")
     bases = [module.qualified(base.value) for base in definition.bases]
+    for base in filter(_REBUILT_BY_PICKLE.fullmatch, bases):
+        raise Declined(f"pickle rebuilds a subclass of `{base}` without `{next(iter(move.found.values))}`")
     is_plain = all(map(_TAKE_NO_ARGUMENTS.fullmatch, bases))
     # Another base may have an attribute of that name, and a `Module` registers what it is given.
     if not is_plain:

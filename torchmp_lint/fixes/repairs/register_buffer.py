@@ -98,7 +98,7 @@ def _risk(
         return f"`.half()` and the like now cast `{name}` with the module"
     for word in _REACH_BUFFERS:
         for path in draft.files_where(f".{word}", partial(_calls_method, name=word)):
-            return f"the `.{word}()` in {path.name} may now reach `{name}` too"
+            return f"the `.{word}()` in {draft.name(path)} may now reach `{name}` too"
     if sets_attributes_by_name(module.tree):
         return f"this file reaches attributes by name, and `{name}` is no longer in `__dict__`"
     if draft.files_using("AveragedModel"):

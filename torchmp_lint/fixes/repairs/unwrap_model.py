@@ -45,8 +45,8 @@ def _is_always_wrapped(
     finding: Finding, draft: Draft, module: ParsedModule, model: cst.BaseExpression
 ) -> bool:
     """Whether a variable is given the wrapper on the way to this use, and afterwards only moved."""
-    (mark,) = finding.marks["wrapper"]
-    if mark.path != finding.location.path or not isinstance(model, cst.Name):
+    mark, *others = finding.marks["wrapper"]
+    if others or mark.path != finding.location.path or not isinstance(model, cst.Name):
         return False
     wrapper = draft.at(mark, cst.Call)[1]
     statement = module.small_statement(wrapper)
