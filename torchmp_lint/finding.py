@@ -75,7 +75,7 @@ class Finding:
     severity: Severity = "error"
     """An error if a program in sight meets the failure, a warning if the code only holds the hazard."""
     owner: str = field(default="", compare=False)
-    """The class in which it lies, if any. Not part of the public interface."""
+    """The class in which it lies, or else the function, if any. Not part of the public interface."""
     fix_reason: str = field(default="", compare=False)
     """Why its fix is unsafe, or why the rule's fix is withheld here. The fixes fill it in."""
 

@@ -95,3 +95,10 @@ def test_only_a_terminal_gets_wrapped_text(project, cli, lambda_script, monkeypa
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert max(map(len, cli("--color", "never").out.splitlines())) <= 50
     assert len(cli("--output-format", "concise", "--quiet").out.splitlines()) == 1
+
+
+def test_a_functions_findings_share_a_block_too(project, cli):
+    loader = "    list(DataLoader([1], num_workers=2, collate_fn=lambda b: b))\n"
+    main = f'def main():\n{loader * 2}if __name__ == "__main__":\n    main()\n'
+    project({"a.py": f"from torch.utils.data import DataLoader\n{main}"})
+    assert "(2 places in `main`)" in " ".join(cli().out.split())

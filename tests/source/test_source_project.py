@@ -127,6 +127,14 @@ def test_what_is_named_is_checked_unless_exclusion_is_forced(project):
     assert forced == {".": (["a.py", "tmp/d.py"], ["tmp/d.py"])}
 
 
+def test_an_excluded_project_is_checked_from_within(project, cli, lambda_script, monkeypatch):
+    outer = '[tool.torchmp-lint]\nexclude = ["demo"]\n'
+    project({"pyproject.toml": outer, "demo/pyproject.toml": "", "demo/train.py": lambda_script})
+    assert cli("--force-exclude", "demo/train.py").status == 0
+    monkeypatch.chdir("demo")
+    assert cli("--force-exclude", "train.py").status == 1
+
+
 @pytest.mark.parametrize(
     "pattern", ["gen", "src/gen", "./src/gen/", "src/*/b.py", "b*.py", "src\\gen", "**/gen"]
 )

@@ -241,6 +241,12 @@ def test_a_script_that_cannot_run_is_told_why_and_fails_under_no_method(verify, 
     assert "Fails" not in outcome.out and outcome.err.count("running under") == 1
 
 
+def test_a_script_with_too_few_arguments_is_shown_those_that_it_got(verify, project):
+    project({"train.py": "import sys\nsys.argv[2]"})
+    assert "Arguments go after `--`" in verify("train.py").out
+    assert "It was given `data`." in verify("train.py", "--", "data").out
+
+
 def test_an_exit_that_the_program_catches_is_no_failure_and_one_behind_a_pipe_is(verify, project):
     leave = (
         "import sys\ndef leave():\n    try:\n        int('x')\n    except ValueError:\n        sys.exit(1)\n"

@@ -92,6 +92,7 @@ class Program:
     worker_count = staticmethod(loaders.worker_count)
     switches_workers_off = staticmethod(loaders.switches_workers_off)
     may = staticmethod(loaders.may)
+    is_left_to_the_user = staticmethod(loaders.is_left_to_the_user)
     goes_by_epoch = staticmethod(distributed.goes_by_epoch)
     parts = staticmethod(modules.tree)
     is_on_cuda = staticmethod(modules.is_on_cuda)

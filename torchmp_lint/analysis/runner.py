@@ -134,7 +134,7 @@ def _call_from_outside(m: Machine, definition: Value) -> None:
 def _call_method(m: Machine, cls: Class, instance: Value, method: str) -> None:
     for hook in (instance.option("setup_hooks") if isinstance(instance, Instance) else None) or ():
         if hook != method and defines(cls, hook):
-            m.invoke(instance, hook, cls.site)
+            m.call_method(instance, hook, _unknown_arguments(m, cls))
     found = find(cls, method)
     bound = m.attribute(instance, method, cls.site)
     if not (isinstance(found, Descriptor) and found.kind.endswith("property")):

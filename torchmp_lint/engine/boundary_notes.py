@@ -57,7 +57,7 @@ class BoundaryNotes:
         _collect(program, [each.start_method for each in environments], self._seen)
         # Those that may have hidden the most come first.
         for skip in sorted(program.skips, key=lambda skip: -skip.effects.bit_count()):
-            if skip.reason not in _FOLLOWED_BEFORE:
+            if skip.reason not in _FOLLOWED_BEFORE and (self._seen or skip.reason is not Reason.ENVIRONMENT):
                 self._skips.setdefault(_skipped(skip), skip.site)
 
     def boundaries(self, with_span: Callable[[Site], Place]) -> list[StoredBoundary]:

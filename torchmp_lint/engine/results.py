@@ -87,9 +87,10 @@ def _decode_finding(files: Files, data: dict[str, Any]) -> Finding:
         Related(locate(files, place), message, role, place[1] == CONFIG)
         for place, message, role in data["related"]
     )
+    is_class = files.index(file).definitions[chunk].kind == "class"
     decoded: dict[str, Any] = {
         "location": location,
-        "owner": chunk if files.index(file).definitions[chunk].kind == "class" else owner_of(chunk),
+        "owner": "" if chunk == TOP_LEVEL else chunk if is_class else owner_of(chunk) or chunk,
         "related": tuple(
             each for each in related if each.role != "step" or each.location.order[:3] != location.order[:3]
         ),

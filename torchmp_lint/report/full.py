@@ -16,7 +16,7 @@ _LEAD_IN = 40
 
 
 def render(result: CheckResult, context: Context) -> str:
-    """Errors come first. One class's findings of one rule are shown as one block."""
+    """Errors come first. One class's or function's findings of one rule are shown as one block."""
     blocks: dict[object, list[Finding]] = {}
     for finding in sorted(result.findings, key=lambda finding: finding.severity != "error"):
         key = (

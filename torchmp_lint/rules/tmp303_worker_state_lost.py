@@ -2,7 +2,7 @@
 
 Each worker has its own copy of the dataset. What it writes there never reaches the parent, and is gone when
 the epoch ends. The other way round, persistent workers keep the copy that they were given at the start, and
-never see what the parent changes later.
+never see what the parent changes later. That is a warning if a setting decides whether they persist.
 
 It is not reported for a cache or lazy handle that only the workers' own code reads, for state in shared
 memory, or when the loader is built anew after the change.
@@ -109,6 +109,7 @@ def _unseen_by_worker(
     program: Program, start: Start, loader: Instance, in_worker: list[Access], later: list[Access]
 ) -> Iterator[Hazard]:
     iterations = program.iterations(loader)
+    is_optional = program.is_left_to_the_user(loader, "persistent_workers")
     for write in (access for access in later if access.written is not None and not access.context.serving):
         same = [access for access in in_worker if access.owner is write.owner and access.name == write.name]
         runs_again = any(
@@ -123,12 +124,15 @@ def _unseen_by_worker(
             yield Hazard(
                 write.site,
                 f"this changes `{write.name}` in the parent, after persistent workers have copied "
-                "the dataset",
+                f"the dataset{', if `persistent_workers` is turned on' * is_optional}",
                 [
-                    boundary_note(start.boundary, "the loader keeps its workers"),
+                    boundary_note(
+                        start.boundary, f"the loader {'may keep' if is_optional else 'keeps'} its workers"
+                    ),
                     Note(same[0].site, "they go on reading the old value here"),
                 ],
                 outcome="ignores the change without an error",
+                severity="warning" if is_optional else "error",
                 help=_PERSISTENT_REPAIR,
             )
 

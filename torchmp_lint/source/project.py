@@ -160,13 +160,17 @@ class _Finder:
         return root, package
 
     def _is_excluded(self, root: str, path: str, is_folder: bool) -> bool:
-        """Whether a walk of this project, or of one around it in the same repository, would skip the path."""
+        """Whether a walk of this project, or of one around it in the same repository, would skip the path.
+
+        Someone who works in the inner project has chosen it, whatever the outer one excludes.
+        """
         relative = _relative(path, root)
         if root not in self._excludes:
             self._excludes[root] = PathPatterns(root, self._settings_at(root).exclude or ())
         if self._excludes[root].covers(relative, is_folder) or SKIPPED_FOLDERS & set(relative.split("/")):
             return True
-        outer = None if os.path.lexists(f"{root}/.git") else self._marked_root(os.path.dirname(root))
+        is_outermost = os.path.lexists(f"{root}/.git") or Path.cwd().is_relative_to(root)
+        outer = None if is_outermost else self._marked_root(os.path.dirname(root))
         return outer is not None and self._is_excluded(outer, root, is_folder=True)
 
     def _marked_root(self, folder: str) -> str | None:

@@ -54,8 +54,7 @@ def _lack(failure: Failure, run: Run, command: Command) -> str | None:
     if failure.error.startswith(("SyntaxError", "IndentationError", "TabError")):
         return f"does not compile: {failure.error}\nIf it needs a newer Python, name that with `--python`."
     if complaint := _complaint(failure):
-        remedy = "Add it to the command" if not command.python_arguments else "Arguments go after `--`"
-        return f"needs other arguments: {complaint}\n{remedy}{_example(command)}"
+        return f"needs other arguments: {complaint}\n{_about_arguments(command)}"
     not_run = _NOT_RUN.search(failure.text) if failure.kind == "exit" else None
     return f"did not start: {not_run[0].strip('= ')}" if not_run else None
 
@@ -119,7 +118,11 @@ def _is_parser(failure: Failure) -> bool:
     return failure.frames[-1].lies_in("/argparse.py", "/optparse.py", "/click/", "/typer/", "/absl/flags/")
 
 
-def _example(command: Command) -> str:
+def _about_arguments(command: Command) -> str:
     arguments = command.python_arguments
-    program = shlex.join(arguments[: 2 if arguments[:1] == ("-m",) else 1])
-    return f", as in `{_VERIFY} {program} -- ARGS`." if program else "."
+    program = arguments[: 2 if arguments[:1] == ("-m",) else 1]
+    if given := arguments[len(program) :]:
+        return f"It was given `{shlex.join(given)}`."
+    if not program:
+        return "Add it to the command."
+    return f"Arguments go after `--`, as in `{_VERIFY} {shlex.join(program)} -- ARGS`."

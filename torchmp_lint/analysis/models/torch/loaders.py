@@ -97,6 +97,12 @@ def may(loader: Instance, option: str) -> bool:
     return truth(loader.cell.get(option, FALSE)) is not False
 
 
+def is_left_to_the_user(loader: Instance, option: str) -> bool:
+    """Whether a setting decides it. A computed value, such as `workers > 0`, has no name and is none."""
+    given = options(loader.cell.get(option, FALSE))
+    return not any(map(truth, given)) and any(isinstance(each, Unknown) and each.hint for each in given)
+
+
 @initialiser("loader")
 def _loader(m: Machine, loader: Instance, call: Call) -> None:
     keep_arguments(m, loader, call)
