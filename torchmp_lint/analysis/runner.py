@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
 
 from torchmp_lint.analysis.core import cleanup, imports, names
@@ -139,7 +140,13 @@ def _call_method(m: Machine, cls: Class, instance: Value, method: str) -> None:
     bound = m.attribute(instance, method, cls.site)
     if not (isinstance(found, Descriptor) and found.kind.endswith("property")):
         _use_up(m, m.call(bound, _unknown_arguments(m, cls)))
-    _call_hooks(m, instance)
+    # No base calls a private method that it does not have itself.
+    if not method.startswith("_") or _may_be_a_hook(cls, method):
+        _call_hooks(m, instance)
+
+
+def _may_be_a_hook(cls: Class, name: Hashable) -> bool:
+    return cls.has_unknown_base or any(name in base.cell for base in cls.order[1:])
 
 
 def _call_hooks(m: Machine, owner: Value) -> None:
@@ -151,7 +158,7 @@ def _call_hooks(m: Machine, owner: Value) -> None:
         method = names.settle(value)
         if not isinstance(method, Function) or method.name.startswith("_"):
             continue
-        if not (owner.cls.has_unknown_base or any(name in base.cell for base in owner.cls.order[1:])):
+        if not _may_be_a_hook(owner.cls, name):
             continue
         read = {node.name for node in walk(method.node.body) if isinstance(node, ir.Attribute)}
         if read & wrapped and method.site.definition not in m.log.executed:

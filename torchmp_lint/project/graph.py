@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from torchmp_lint.knowledge import Knowledge, suggests
+from torchmp_lint.knowledge import Fact, Knowledge, suggests
 from torchmp_lint.knowledge.effects import Effect
 from torchmp_lint.project.plan import HEADER
 from torchmp_lint.project.symbols import VARIABLE, Symbols
@@ -15,7 +15,7 @@ from torchmp_lint.syntax.places import DefId, owner_of
 GUARD = "<guard>"
 """The chunk name of the node for the code under a file's main guard."""
 DECORATORS = "@@"
-_CALLED_BY_BASE = {"thread": "run", "autograd_function": "forward"}
+_CALLED_BY_BASE = {"thread": ("run",), "autograd_function": ("forward",)}
 _FEATURES = {
     Feature.DEFINES_CODE | Feature.MAKES_GENERATOR: int(Effect.MAKES_UNPICKLABLE),
     Feature.WRITES_OUTSIDE: int(Effect.REGISTERS),
@@ -132,8 +132,7 @@ class Graph:
         for base in lineage:
             if isinstance(base, str):
                 fact = self.knowledge.fact_of_base(base)
-                called = _CALLED_BY_BASE.get(fact.kind) if fact else None
-                runs = self.symbols.attribute(cls, called) if called else ()
+                runs = (run for name in _called_by(fact) for run in self.symbols.attribute(cls, name))
                 node.edges.update((run, None) for run in runs if isinstance(run, DefId))
                 node.direct |= self.knowledge.effects_of(base) | (fact.effects if fact else 0)
                 continue
@@ -142,6 +141,13 @@ class Graph:
                 if name.endswith("__") and name != "__init_subclass__":
                     node.edges.update(dict.fromkeys(members))
         return node
+
+
+def _called_by(base: Fact | None) -> tuple[str, ...]:
+    """The methods that a library's class calls on its subclass when the object is used."""
+    if base and base.kind == "transform":
+        return (*base.options.get("prepares", ()), *base.options.get("hooks", ()))
+    return _CALLED_BY_BASE.get(base.kind, ()) if base else ()
 
 
 def _files_a_handler(decorator: str) -> bool:

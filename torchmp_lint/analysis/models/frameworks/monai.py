@@ -6,7 +6,7 @@ from torchmp_lint.analysis.core.definitions import defines, find
 from torchmp_lint.analysis.core.events import Action
 from torchmp_lint.analysis.core.machine import Call, Machine
 from torchmp_lint.analysis.core.registry import function, method
-from torchmp_lint.analysis.core.values import NUMBER, External, Instance, Value, instances
+from torchmp_lint.analysis.core.values import NONE, NUMBER, External, Instance, Value, instances
 from torchmp_lint.analysis.processes.pickling import contents
 from torchmp_lint.knowledge import Fact
 from torchmp_lint.syntax.places import Site
@@ -36,6 +36,13 @@ def set_random_states(m: Machine, holder: Value, site: Site) -> None:
                 kept = held.cell.get(_GENERATOR) or (held.cls and find(held.cls, _GENERATOR))
                 for generator in instances(kept, "rng"):
                     m.signal(site, Action.SEED, generator)
+
+
+@method("transform", "randomize")
+def _randomize(m: Machine, transform: Instance, call: Call) -> Value:
+    if transform.option("has_a_generator"):
+        draw(m, transform)
+    return NONE
 
 
 @method("transform", "set_random_state")

@@ -260,6 +260,8 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         return cls is not None and any(base.site == kind.site for base in cls.order)
     if not isinstance(kind, External):
         return None
+    if kind.name in ("typing.List", "typing.Tuple", "typing.Dict", "typing.Set"):
+        kind = External(kind.name.lower().replace("typing", "builtins"))
     if kind.name in _ABSTRACT_TYPES and isinstance(value, Container):
         return value.kind in _ABSTRACT_TYPES[kind.name] or None
     if kind.name in _ABSTRACT_TYPES and isinstance(value, Instance) and value.kind == "dataset":

@@ -75,10 +75,6 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         return composed
     if call.name == "register":
         managers.note_registration(m, call)
-    elif call.name == "add_state":
-        # A metric of torchmetrics moves its states as a module does its buffers.
-        for metric in instances(receiver_of(m, call), "module"):
-            metric.notes.buffers |= {constant(call.get(0, "name"))}
     elif call.name == "set_epoch" and _may_tell_a_sampler(m, call):
         m.signal(call.site, Action.SET_EPOCH)
     elif (

@@ -287,9 +287,13 @@ def _transform(m: Machine, transform: Instance, call: Call) -> Value:
             if gives_a_tensor
             else SAMPLE
         )
-    for hook in transform.option("hooks") or ():
-        sample = m.invoke(transform, hook, call.site, sample)
-    for _, value in _given(transform):
+    for step in transform.option("prepares") or ():
+        if defines(transform.cls, step):
+            m.call_method(transform, step, Call.from_outside(call.site))
+    own = [hook for hook in transform.option("hooks") or () if defines(transform.cls, hook)]
+    for hook in own:
+        sample = m.call_method(transform, hook, Call.from_outside(call.site, sample))
+    for _, value in () if own else _given(transform):
         sample = _apply(m, value, sample, call.site)
     device = (
         cuda.as_device(m, transform.cell.get("device"), certain=True) if transform.option("moves") else None

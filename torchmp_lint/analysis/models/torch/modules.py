@@ -266,6 +266,13 @@ def _register(m: Machine, module: Instance, call: Call) -> Value:
     return NONE
 
 
+@method("module", "add_state")
+def _add_state(m: Machine, metric: Instance, call: Call) -> Value:
+    """A metric of torchmetrics moves its states as a module does its buffers."""
+    metric.notes.buffers |= {constant(call.get(0, "name"))}
+    return NONE
+
+
 @method(
     ANY_MODULE,
     "register_forward_hook register_forward_pre_hook register_backward_hook register_full_backward_hook",
