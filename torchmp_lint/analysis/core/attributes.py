@@ -170,8 +170,10 @@ def _of_instance(m: Machine, instance: Instance, name: str, site: Site) -> Value
         return _as_read(instance, name, value)
     if cls and (found := find(cls, name)):
         if isinstance(found, Descriptor) and found.kind == "cached_property":
-            m.store.write(instance, name, m.call(found.function, Call(site, instance)))
-            return instance.cell[name]
+            made = m.call(found.function, Call(site, instance))
+            made = hooks.read_from_class.run(m, instance, made, name) if instance.is_module else made
+            m.store.write(instance, name, made)
+            return made
         if instance.is_module:
             found = hooks.read_from_class.run(m, instance, found, name)
         return _as_read(instance, name, _bound(m, found, instance, site))

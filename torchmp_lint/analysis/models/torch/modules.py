@@ -42,6 +42,7 @@ from torchmp_lint.analysis.core.values import (
     constant,
     instances,
     integer,
+    join_all,
     options,
     some_of,
 )
@@ -236,6 +237,19 @@ def _weights(m: Machine, module: Instance, call: Call) -> Value:
     if m.context.forward and call.name.endswith("parameters") and not replicas.original_slot(m):
         listed.trace = replicas.NoParameters(module)
     return listed
+
+
+@method(ANY_MODULE, "modules named_modules")
+def _parts(m: Machine, module: Instance, call: Call) -> Value:
+    """One part stands for each of the project's classes, and an unknown for torch's own layers.
+
+    A constructor walks its parts only to initialise their weights, so it is spared them.
+    """
+    if module.notes.constructing:
+        return UNKNOWN
+    part = join_all([*{each.cls: each for each in tree(module) if each.cls}.values(), UNKNOWN])
+    element = m.new_tuple(call.site, NUMBER, part) if call.name.startswith("named") else part
+    return m.new_sequence(call.site, some_of([element], 2), "generator")
 
 
 @method(ANY_MODULE, "load_state_dict")
