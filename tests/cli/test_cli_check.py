@@ -270,3 +270,19 @@ def test_unsafe_fixes_alone_changes_nothing_and_says_so(project, cli, split_prog
     plain, outcome = cli(), cli("--unsafe-fixes")
     assert outcome.err == "warning: --unsafe-fixes does nothing without --fix or --diff\n"
     assert (outcome.status, outcome.out) == (plain.status, plain.out) == cli()[:2]
+
+
+@pytest.mark.parametrize(
+    ("file", "comment", "status"),
+    [
+        ("train.py", "# flake8: noqa", 1),
+        ("train.py", "# flake8: noqa: TMP202", 0),
+        ("train.py", "# torchmp-lint: noqa", 0),
+        ("data/collate.py", "# flake8: noqa", 0),
+    ],
+)
+def test_another_tools_blanket_noqa_covers_only_causes_in_its_file(
+    file, comment, status, project, split_program, cli
+):
+    project(split_program | {file: f"{comment}\n{split_program[file]}"})
+    assert cli().status == status

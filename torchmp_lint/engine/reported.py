@@ -25,7 +25,8 @@ def reported_findings(
 
     def has_noqa(finding: Finding, location: Location) -> bool:
         source = database.files.parsed(name_of(location)).source
-        return is_silenced(source, location, finding.code, finding.name)
+        is_own_file = location.path == finding.location.path
+        return is_silenced(source, location, finding.code, finding.name, holds_the_cause=is_own_file)
 
     def is_silenced_anywhere(finding: Finding) -> bool:
         own, *others = _anchors(finding)

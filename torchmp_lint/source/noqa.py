@@ -13,18 +13,23 @@ from torchmp_lint.source.file import SourceFile
 
 _CODES = r"noqa(?![\w-])(?:\s*:\s*(?P<codes>[\w-]+(?:[\s,]+[\w-]+)*))?"
 _LINE_COMMENT = re.compile(r"#\s*" + _CODES, re.IGNORECASE)
-_FILE_COMMENT = re.compile(r"#\s*(?:flake8|ruff|torchmp[-_]lint)\s*[:=]\s*" + _CODES, re.IGNORECASE)
+_FILE_COMMENT = re.compile(
+    r"#\s*(?:(?P<other>flake8|ruff)|torchmp[-_]lint)\s*[:=]\s*" + _CODES, re.IGNORECASE
+)
 _CODE = re.compile(r"[A-Z]+[0-9]+|TMP")
-_WHOLE_FILE = 0
+_WHOLE_FILE, _ANOTHER_TOOLS_BLANKET = 0, -1
 
 
-def is_silenced(source: SourceFile, location: Location, code: str, name: str = "") -> bool:
+def is_silenced(
+    source: SourceFile, location: Location, code: str, name: str = "", *, holds_the_cause: bool = True
+) -> bool:
     """Whether a comment on the location's first line, or one for the whole file, covers a rule.
 
-    A comment may give the rule's `name` in place of its code.
+    A comment may give the rule's `name` in place of its code. A bare `# flake8: noqa` is mostly there for
+    unused imports, so it does not cover what the file's programs meet in other files.
     """
     comments = _comments(source.text, tuple(cell.header_line for cell in source.cells[1:]))
-    return any(
+    return (holds_the_cause and _ANOTHER_TOOLS_BLANKET in comments) or any(
         _covers(listed, code, name)
         for line in (_WHOLE_FILE, source.text_line(location))
         for listed in comments.get(line, ())
@@ -71,7 +76,9 @@ def _comments(text: str, later_cells: tuple[int, ...]) -> dict[int, list[str | N
     for start, end in pairwise([0, *(line - 1 for line in later_cells), len(lines)]):
         for first_line, last_line, comment, stands_alone in _comment_tokens("\n".join(lines[start:end])):
             if stands_alone and (whole_file := _FILE_COMMENT.match(comment)):
-                found.setdefault(_WHOLE_FILE, []).append(whole_file["codes"])
+                is_blanket = whole_file["other"] and not whole_file["codes"]
+                key = _ANOTHER_TOOLS_BLANKET if is_blanket else _WHOLE_FILE
+                found.setdefault(key, []).append(whole_file["codes"])
             for match in _LINE_COMMENT.finditer(comment):
                 for line in range(first_line, last_line + 1):
                     found.setdefault(start + line, []).append(match["codes"])
