@@ -128,6 +128,8 @@ def _answers(
     """The calls with which ranks that leave have just matched all those that they then miss, if they have."""
     if not missed:
         return []
+    if departure.kind == "continue" and missed[0].operation.startswith("broadcast"):
+        missed = missed[:1]  # it tells the others to leave out the rest of this pass
     earlier = [c for c in collectives if c.process is departure.process and c.order < departure.order]
     last = earlier[-len(missed) :]
     is_theirs = all(

@@ -69,6 +69,7 @@ def _returned(exits: list[Exit]) -> Value:
     )
     if not is_plain or all(way.ranks == ALL_RANKS for way in exits):
         return join_all(way.value for way in exits)
+    exits = _without_fallback(exits)
     sides = []
     for rank in (FIRST_RANK, OTHER_RANK):
         values = [_on_rank(way.value, rank) for way in exits if way.ranks & rank]
@@ -78,6 +79,12 @@ def _returned(exits: list[Exit]) -> Value:
     ranks = [way.value for way in exits if way.ranks and not isinstance(way.value, Const)]
     is_global = bool(ranks) and all(traits_of(each) & GLOBAL_RANK for each in ranks)
     return PerRank(sides[0], sides[1], BY_RANK | GLOBAL_RANK * is_global)
+
+
+def _without_fallback(exits: list[Exit]) -> list[Exit]:
+    """A function that tests the rank often ends by giving rank 0's answer, for a run without ranks."""
+    of_first = {way.value for way in exits if way.ranks == FIRST_RANK}
+    return [way for way in exits if way.ranks != ALL_RANKS or {way.value} != of_first]
 
 
 def _on_rank(value: Value, rank: int) -> Value:

@@ -118,7 +118,8 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
     if mapped and mapped.kind == "cuda":
         cuda.use(m, call.site, "loading a model with `device_map=`")
         return Tensor(call.site, mapped, traits | MAYBE_MODULE)
-    if device and device.kind == "cuda" and isinstance(callee, External):
+    # What a library's dataset does with a device is not known, and many only keep it.
+    if device and device.kind == "cuda" and isinstance(callee, External) and not _names_a_dataset(callee):
         cuda.transfer(m, call.site, device, "`device=`")
         return Tensor(call.site, device, traits | MAYBE_MODULE)
     transforms = {
@@ -139,6 +140,10 @@ def call(m: Machine, callee: Value, call: Call) -> Value:
         return _entry(key, traits, call.get(1, "default") or NONE)
     trace = library_models.built_by(callee.name, call.site) if isinstance(callee, External) else None
     return Unknown(traits=traits, additions=_kept_code(m, callee, call), trace=trace)
+
+
+def _names_a_dataset(callee: External) -> bool:
+    return suggests("dataset", callee.name.rpartition(".")[2])
 
 
 def _entry(key: str, traits: int, default: Value) -> Value:

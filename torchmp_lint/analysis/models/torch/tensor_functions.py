@@ -259,7 +259,10 @@ def _optimizer(m: Machine, optimizer: Instance, call: Call) -> None:
     """torch puts a list in the place of a generator, also in each group of weights."""
 
     def as_group(item: Value) -> Value:
-        if not (isinstance(item, Dictionary) and isinstance(weights := item.cell.get("params"), Sequence)):
+        if not isinstance(item, Dictionary):
+            return item
+        weights = item.cell.get("params", UNKNOWN)
+        if not any(isinstance(each, Sequence) for each in options(weights)):
             return item
         listed = m.new_sequence(call.site, m.iterate(weights, call.site))
         return m.new_dictionary(call.site, {**item.cell, "params": listed})
