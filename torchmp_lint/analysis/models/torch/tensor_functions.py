@@ -257,19 +257,12 @@ def _restore_grad_mode(m: Machine, switch: Instance, call: Call) -> Value:
 @initialiser("optimizer")
 def _optimizer(m: Machine, optimizer: Instance, call: Call) -> None:
     """torch puts a list in the place of a generator, also in each group of weights."""
-
-    def as_group(item: Value) -> Value:
-        if not isinstance(item, Dictionary):
-            return item
-        weights = item.cell.get("params", UNKNOWN)
-        if not any(isinstance(each, Sequence) for each in options(weights)):
-            return item
-        listed = m.new_sequence(call.site, m.iterate(weights, call.site))
-        return m.new_dictionary(call.site, {**item.cell, "params": listed})
-
     given = m.iterate(call.first, call.site)
-    kept = replace(given, values=tuple(map(as_group, given.values)))
-    m.store.write(optimizer, "params", m.new_sequence(call.site, kept))
+    for group in (each for item in given.values for each in options(item) if isinstance(each, Dictionary)):
+        weights = group.cell.get("params", UNKNOWN)
+        if any(isinstance(each, Sequence) for each in options(weights)):
+            m.store.write(group, "params", m.new_sequence(call.site, m.iterate(weights, call.site)))
+    m.store.write(optimizer, "params", m.new_sequence(call.site, given))
 
 
 @method("optimizer", "step")
