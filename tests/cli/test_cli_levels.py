@@ -102,3 +102,13 @@ def test_a_functions_findings_share_a_block_too(project, cli):
     main = f'def main():\n{loader * 2}if __name__ == "__main__":\n    main()\n'
     project({"a.py": f"from torch.utils.data import DataLoader\n{main}"})
     assert "(2 places in `main`)" in " ".join(cli().out.split())
+
+
+def test_a_long_block_gives_only_the_lines_of_its_later_places(project, cli):
+    locks = "".join(f"        self.lock{number} = threading.Lock()\n" for number in range(7))
+    head = "import multiprocessing, threading\nclass Job:\n    def __init__(self):\n"
+    start = 'if __name__ == "__main__":\n    multiprocessing.Process(target=print, args=(Job(),)).start()\n'
+    project({"a.py": head + locks + start})
+    text = cli().out
+    assert "--> and 2 more, at line 9, 10\n" in text and "self.lock4 =" in text and "lock5" not in text
+    assert "Found 7 findings" in text

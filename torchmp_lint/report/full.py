@@ -11,6 +11,8 @@ from torchmp_lint.report.text import printable, width
 from torchmp_lint.report.wrapping import Word, words, wrapped
 
 _LONGEST_LINE, _SHORTEST_LINE = 140, 20
+_MOST_PLACES = 5
+"""A block with more shows this many in full, and only the lines of the rest."""
 _LEAD_IN = 40
 """How much of an over-long line is shown before the finding."""
 
@@ -40,10 +42,13 @@ class _Block:
         yield wrapped([*title, *words(printable(first.message + places), "bold")], self._context, 4)
         # What all of them share is said once, at the end.
         shared = [step for step in first.related if all(step in finding.related for finding in findings)]
-        for finding in findings:
+        for finding in findings[:_MOST_PLACES]:
             yield self._place(finding.location, finding.message if finding.message != first.message else "")
             yield from self._source(finding.location)
             yield from (self._place(s.location, s.message) for s in finding.related if s not in shared)
+        if rest := findings[_MOST_PLACES:]:
+            lines = dict.fromkeys(_line_of(finding.location) for finding in rest)
+            yield self._prose("-->", words(f"and {len(rest)} more, at line {', '.join(lines)}"))
         yield from (self._place(step.location, step.message) for step in shared)
         for consequence, error in dict.fromkeys((each.consequence, each.error) for each in findings):
             yield from self._consequence(consequence, [printable(line) for line in error.split("\n") if line])
@@ -83,6 +88,10 @@ class _Block:
             yield wrapped(
                 [Word(self._margin + "  "), *words(line, "yellow")], self._context, len(self._margin) + 3
             )
+
+
+def _line_of(location: Location) -> str:
+    return f"{location.line} of cell {location.cell}" if location.cell else str(location.line)
 
 
 def _fix_note(fixes: list[Applicability | None]) -> str:
