@@ -355,6 +355,11 @@ class Program:
             if caller is departure.context.caller
         )
 
+    def is_in_other_arm(self, site: Site, event: Event) -> bool:
+        """Whether the event, or a call that led to it, lies in the other arm of the `if` around a place."""
+        route = (event.site, *(each.site for each in event.stack))
+        return any(surroundings.is_in_other_arm(self._machine, site, each) for each in route)
+
     def has_run(self, instance: Instance, method: str) -> bool:
         """Whether the project's own method of that name has run, on this object or another."""
         found = _own_method(instance, method)

@@ -59,7 +59,7 @@ def _on_some_ranks(
     for collective in (each for each in collectives if each not in matched):
         if collective.ranks == ALL_RANKS or program.may_hide(Effect.COLLECTIVE, collective.process):
             continue
-        if _is_a_rank_of_its_own(program, collective):
+        if _is_a_rank_of_its_own(program, collective) or _has_a_twin(program, collective, collectives):
             continue
         others = _possible_matches(collective, collectives)
         # The matching call may also be in code that the other ranks yield to, or hand to a library.
@@ -89,6 +89,16 @@ def _is_a_rank_of_its_own(program: Program, collective: Collective) -> bool:
     """Whether it is made in a child that one rank starts, and that joins the group, as a server does."""
     start = collective.process.start
     return bool(start and start.ranks == collective.ranks and program.events(Joining, collective.process))
+
+
+def _has_a_twin(program: Program, collective: Collective, collectives: list[Collective]) -> bool:
+    """Whether the other arm makes the call too, where any rank may take that, as under `rank == 0 or flag`."""
+    parting = next((note.site for note in _parting_call(collective)), collective.site)
+    return any(
+        (each.ranks, each.operation) == (ALL_RANKS, collective.operation)
+        and program.is_in_other_arm(parting, each)
+        for each in collectives
+    )
 
 
 def _parting_call(collective: Collective) -> list[Note]:

@@ -107,6 +107,13 @@ def are_alternatives(m: Machine, first: Site, second: Site, *, in_one_pass: bool
     return False
 
 
+def is_in_other_arm(m: Machine, own: Site, other: Site) -> bool:
+    """Whether `other` lies in the other arm of the innermost `if` around `own`."""
+    arms = [(node, index) for node, index in nesting(m, own) if isinstance(node, ir.If) and index in (1, 2)]
+    around = nesting(m, other) if own[:2] == other[:2] else []
+    return any(node is inner and index == 3 - arm for inner, arm in arms[-1:] for node, index in around)
+
+
 def exclude_each_other(m: Machine, first: Site, second: Site) -> bool:
     """Whether two places of one function ask opposite things of a setting that it never assigns."""
     if first[:2] != second[:2]:
