@@ -92,7 +92,7 @@ def _is_a_rank_of_its_own(program: Program, collective: Collective) -> bool:
 
 
 def _has_a_twin(program: Program, collective: Collective, collectives: list[Collective]) -> bool:
-    """Whether the other arm makes the call too, where any rank may take that, as under `rank == 0 or flag`."""
+    """Whether the other arm makes the call too, though any rank may take it, as in `rank == 0 or flag`."""
     parting = next((note.site for note in _parting_call(collective)), collective.site)
     return any(
         (each.ranks, each.operation) == (ALL_RANKS, collective.operation)
