@@ -320,7 +320,7 @@ class Program:
 
     def names_tested(self, event: Event) -> set[str]:
         """The names in the conditions on the way to an event."""
-        guards = surroundings.guards_on(self._machine, (event.site, *(each.site for each in event.stack)))
+        guards = surroundings.guards_on(self._machine, event.sites)
         return surroundings.names_in(tuple(guard.test for guard in guards))
 
     def names_at(self, site: Site) -> set[str]:
@@ -339,7 +339,7 @@ class Program:
         """Whether the conditions on the way to an event so decide the test that was written for an option."""
         call = surroundings.node_at(self._machine, built.site)
         written = dict(call.keywords).get(option) if isinstance(call, ir.Call) else None
-        around = self.conditions(event.site, *(caller.site for caller in event.stack))
+        around = self.conditions(*event.sites)
         return (
             written is not None and surroundings.Guard(built.site.definition, written, on).meaning in around
         )
@@ -357,8 +357,7 @@ class Program:
 
     def is_in_other_arm(self, site: Site, event: Event) -> bool:
         """Whether the event, or a call that led to it, lies in the other arm of the `if` around a place."""
-        route = (event.site, *(each.site for each in event.stack))
-        return any(surroundings.is_in_other_arm(self._machine, site, each) for each in route)
+        return any(surroundings.is_in_other_arm(self._machine, site, each) for each in event.sites)
 
     def has_run(self, instance: Instance, method: str) -> bool:
         """Whether the project's own method of that name has run, on this object or another."""

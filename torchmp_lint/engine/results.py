@@ -90,7 +90,7 @@ def _decode_finding(files: Files, data: dict[str, Any]) -> Finding:
     is_class = files.index(file).definitions[chunk].kind == "class"
     decoded: dict[str, Any] = {
         "location": location,
-        "owner": "" if chunk == TOP_LEVEL else chunk if is_class else owner_of(chunk) or chunk,
+        "owner": chunk if is_class else owner_of(chunk) or chunk,
         "related": tuple(
             each for each in related if each.role != "step" or each.location.order[:3] != location.order[:3]
         ),

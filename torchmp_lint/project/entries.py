@@ -259,7 +259,7 @@ class EntryFinder:
                     return True
         return False
 
-    def _has_a_part_in_loose_values(self, cls: DefId) -> bool:
+    def _has_a_part_in_loose_values(self, cls: DefId, steps: list[DefId]) -> bool:
         """Whether a module keeps one itself, or reads one that a base keeps. Bases answer for the rest."""
         symbols, nodes, effects = self.graph.symbols, self.graph.nodes, self.effects
         own: set[DefId] = set()
@@ -271,8 +271,7 @@ class EntryFinder:
                 (inherited if is_entry else own).update(*symbols.members(base).values())
         members = {each for each in own | inherited if each in nodes}
         constructors = (each for each in members if own_name(each.chunk) in ("__init__", "__post_init__"))
-        first = (*constructors, *self._steps_of_construction(cls))
-        building = closure(first, lambda method: nodes[method].edges.keys() & members)
+        building = closure((*constructors, *steps), lambda method: nodes[method].edges.keys() & members)
         kept = {name for method in building for name in effects.loose.get(method, ())}
         reached = {edge for method in building & own for edge in nodes[method].edges} - members
         return (
@@ -299,9 +298,10 @@ class EntryFinder:
                     for member in symbols.members(base).values() if isinstance(base, DefId) else ():
                         effects |= self.effects.possible.get(member[0], 0)
             else:
-                for each in (*constructors, *self._steps_of_construction(where)):
+                steps = self._steps_of_construction(where)
+                for each in (*constructors, *steps):
                     effects |= self.effects.certain[each]
-                if effects & Effect.KEEPS_LOOSE and not self._has_a_part_in_loose_values(where):
+                if effects & Effect.KEEPS_LOOSE and not self._has_a_part_in_loose_values(where, steps):
                     effects &= ~Effect.KEEPS_LOOSE.value
                 if "__post_init__" in methods:
                     effects |= self.effects.certain[DefId(file, methods["__post_init__"])]

@@ -49,8 +49,9 @@ def under_data_parallel(
 def _is_only_for_the_bare_model(program: Program, event: Event) -> bool:
     """Whether the event is in a call of the model itself, and the wrapper's own calls were seen in full."""
     forward = event.context.forward
-    is_cut_short = any(skip.reason is Reason.BUDGET for skip in program.skips)
-    if not forward or forward.is_assumed or forward.is_wrapped or is_cut_short:
+    if not forward or forward.is_assumed or forward.is_wrapped:
+        return False
+    if any(skip.reason is Reason.BUDGET for skip in program.skips):
         return False
     return any(forward.module in instances(each.subject) for each in program.signals(Action.SPLIT_PASS))
 

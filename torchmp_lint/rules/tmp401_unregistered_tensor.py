@@ -161,7 +161,7 @@ def _is_meant_to_learn(tensor: Tensor) -> bool:
 
 def _only_holds_the_place(program: Program, mix: Mix) -> bool:
     """Whether the use is reached only under the option that registers a tensor in this one's place."""
-    at_use = program.conditions(mix.site, *(caller.site for caller in mix.stack))
+    at_use = program.conditions(*mix.sites)
     opposites = {(test, not outcome) for test, outcome in program.conditions(mix.slot.target)}
     return not at_use.isdisjoint({*opposites, ("requires_grad", True)})
 

@@ -71,7 +71,8 @@ def _on_some_ranks(
         if collective.is_lazy and _may_be_filled(program, collective, collectives):
             continue
         message = f"{spelled(collective)} runs {_where(collective.ranks)}, and waits for the rest"
-        notes = _parting_call(collective)
+        parting = _parting_call(collective)
+        notes = [Note(parting, f"this call is made {_where(collective.ranks)}")] if parting else []
         if collective.is_optional or collective.follows_failure:
             cause = "a failure led here" if collective.follows_failure else "its flag were set on this path"
             outcome = f"would hang, with two or more ranks, if {cause}"
@@ -93,7 +94,7 @@ def _is_a_rank_of_its_own(program: Program, collective: Collective) -> bool:
 
 def _has_a_twin(program: Program, collective: Collective, collectives: list[Collective]) -> bool:
     """Whether the other arm makes the call too, though any rank may take it, as in `rank == 0 or flag`."""
-    parting = next((note.site for note in _parting_call(collective)), collective.site)
+    parting = _parting_call(collective) or collective.site
     return any(
         (each.ranks, each.operation) == (ALL_RANKS, collective.operation)
         and program.is_in_other_arm(parting, each)
@@ -101,11 +102,10 @@ def _has_a_twin(program: Program, collective: Collective, collectives: list[Coll
     )
 
 
-def _parting_call(collective: Collective) -> list[Note]:
+def _parting_call(collective: Collective) -> Site | None:
     """Where the condition on the rank is in a caller, the call that stands under it."""
     calls = [link for link in collective.stack if link.ranks == collective.ranks]
-    outermost = sorted(calls, key=lambda link: link.depth)[:1]
-    return [Note(link.site, f"this call is made {_where(link.ranks)}") for link in outermost]
+    return min(calls, key=lambda link: link.depth).site if calls else None
 
 
 def _left_waiting(
@@ -168,15 +168,11 @@ def _possible_matches(collective: Collective, collectives: list[Collective]) -> 
 
     def is_spent(other: Collective) -> bool:
         nearest = min(repeats, key=lambda each: abs(each.order - other.order))
-        return other.site[:2] == collective.site[:2] and _route(nearest) != _route(collective)
+        return other.site[:2] == collective.site[:2] and nearest.sites != collective.sites
 
     opposite = [each for each in alike if each.ranks == ALL_RANKS ^ collective.ranks]
     has_own_match = len(opposite) >= len(repeats)
     return [each for each in opposite if has_own_match or not is_spent(each)]
-
-
-def _route(collective: Collective) -> tuple[Site, ...]:
-    return tuple(caller.site for caller in collective.stack)
 
 
 def _goes_backward(program: Program, forward: Collective) -> bool:

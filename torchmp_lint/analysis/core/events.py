@@ -153,6 +153,11 @@ class Event:
             caller = caller.outer
         return callers
 
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        """Its own place, and then those of the calls that led here."""
+        return (self.site, *(caller.site for caller in self.stack))
+
 
 @dataclass(eq=False)
 class Boundary:

@@ -98,8 +98,8 @@ def _keep_on_instance(move: Move, definition: cst.ClassDef) -> None:
         )
     init = methods(definition).get("__init__")
     bases = [module.qualified(base.value) for base in definition.bases]
-    for base in filter(_REBUILT_BY_PICKLE.fullmatch, bases):
-        raise Declined(f"pickle rebuilds a subclass of `{base}` without `{next(iter(move.found.values))}`")
+    if rebuilt := next(filter(_REBUILT_BY_PICKLE.fullmatch, bases), None):
+        raise Declined(f"pickle rebuilds a subclass of `{rebuilt}` without `{next(iter(move.found.values))}`")
     is_plain = all(map(_TAKE_NO_ARGUMENTS.fullmatch, bases))
     # Another base may have an attribute of that name, and a `Module` registers what it is given.
     if not is_plain:
